@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 FUZZ_SECONDS ?= 1200
 DIST ?= dist
 BIN := .venv/bin
@@ -6,7 +7,7 @@ C_FILES := $(wildcard runtime/*/*.[ch] native/*.[ch] tests/*/*.c)
 NATIVE_SOURCES := CMakeLists.txt $(wildcard cmake/*.* runtime/*/*.[ch] native/*.[ch])
 ARCHITECTURES := x86_64 aarch64 armv7l
 
-.PHONY: demo test board-pythons lint format dist native fuzz clean
+.PHONY: demo test board-pythons lint format dist native fuzz lock clean
 
 demo: .venv/edgert.stamp
 	$(BIN)/edgert compile resnet18 -o build/resnet18.tar
@@ -17,13 +18,13 @@ test: .venv/test.stamp .venv/edgert.stamp
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # What the tests of boards' Pythons need. Without these, they skip.
-board-pythons: build/pythons/arm64 build/pythons/armhf build/pythons/oldest
+board-pythons: build/pythons/arm64 build/pythons/armhf build/pythons/3.11 build/pythons/3.15
 
 build/pythons/arm64 build/pythons/armhf:
 	.ci/unpack-debian-python $(@F) $@
 
-build/pythons/oldest: | $(BIN)/uv
-	.ci/make-oldest-python $@
+build/pythons/3.11 build/pythons/3.15: | .venv/python.stamp
+	.ci/make-board-python $(@F) $@
 
 lint: .venv/test.stamp .venv/edgert.stamp
 	$(BIN)/ruff check
@@ -53,22 +54,29 @@ native: .venv/edgert.stamp
 clean:
 	rm -rf build dist .venv/edgert.stamp
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+# OpenVINO caps NumPy below the latest, with which it runs, and asks for its telemetry.
+lock: .venv/python.stamp
+	echo numpy | $(BIN)/uv pip compile --quiet --upgrade --universal --python .venv --python-version $(PYTHON_VERSION) \
+		--override - --no-emit-package openvino-telemetry --no-annotate --custom-compile-command "make lock" \
+		--all-extras --group build --group benchmark --group test --output-file requirements.txt pyproject.toml
 
-.venv/compile.stamp: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet -p .venv -r pyproject.toml --extra compile build scikit-build-core
+.venv/python.stamp: .python-version
+	@$(PYTHON) -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(PYTHON_VERSION)")' 2>/dev/null || { \
+		echo "The compiler needs Python $(PYTHON_VERSION), and \`$(PYTHON)\` is missing or another version."; \
+		echo "Get it with \`uv python install $(PYTHON_VERSION)\` or \`pyenv install $(PYTHON_VERSION)\`," \
+			"or name it: make PYTHON=/path/to/python$(PYTHON_VERSION)"; exit 1; } >&2
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.txt uv
 	touch $@
 
-.venv/edgert.stamp: .venv/compile.stamp $(NATIVE_SOURCES)
+.venv/compile.stamp: .venv/python.stamp requirements.txt
+	$(BIN)/uv pip install --quiet -p .venv --constraint requirements.txt -r pyproject.toml --extra compile --group build
+	touch $@
+
+.venv/edgert.stamp: .venv/compile.stamp pyproject.toml $(NATIVE_SOURCES)
 	$(BIN)/uv pip install --quiet -p .venv --no-build-isolation --no-deps --reinstall-package edgert -e .
 	touch $@
 
-# PyTorch comes through pip, whose configuration may name a CPU build. pnnx would pull in another PyTorch, and
-# openvino its telemetry.
 .venv/test.stamp: .venv/compile.stamp
-	$(BIN)/uv pip install --quiet -p .venv -r pyproject.toml --extra camera --extra test --extra benchmark
-	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
-	$(BIN)/uv pip install --quiet -p .venv --no-deps pnnx openvino
+	$(BIN)/uv pip install --quiet -p .venv --no-deps -r requirements.txt
 	touch $@

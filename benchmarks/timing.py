@@ -3,9 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
-Key = TypeVar("Key")
 _BURST_SECONDS = 0.03
 
 
@@ -33,7 +31,7 @@ def burst(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def interleave(calls: Mapping[Key, Callable[[], object]], rounds: int) -> dict[Key, list[float]]:
+def interleave[Key](calls: Mapping[Key, Callable[[], object]], rounds: int) -> dict[Key, list[float]]:
     """Each call's seconds in each round. The order turns from round to round."""
     names = list(calls)
     times: dict[Key, list[float]] = {name: [] for name in names}
@@ -43,7 +41,7 @@ def interleave(calls: Mapping[Key, Callable[[], object]], rounds: int) -> dict[K
     return times
 
 
-def fastest(calls: Mapping[Key, Callable[[], object]], rounds: int) -> Key:
+def fastest[Key](calls: Mapping[Key, Callable[[], object]], rounds: int) -> Key:
     """The one with the quickest round. A lone call is not timed."""
     times = interleave(calls, rounds if len(calls) > 1 else 0)
     return min(times, key=lambda key: min(times[key], default=0))

@@ -40,6 +40,12 @@ def need_program(name):
     return path
 
 
+def python_folder(name):
+    folder = ROOT / "build/pythons" / name
+    need(folder.exists(), f"build/pythons/{name} is absent; `make board-pythons` makes it")
+    return folder
+
+
 def on_workstation(function, path, *arguments, **options):
     """Calls "module:function", which writes `path`, in a Python that has the compiler. Returns the path.
 

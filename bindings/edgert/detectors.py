@@ -6,8 +6,8 @@ landmarks (n, 5, 2), in the pixels of the model's input. Scores are filtered fir
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Callable, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, Union
+from collections.abc import Callable
+from typing import Any
 
 from . import _ffi
 from .errors import Error
 
-Path = Union[str, bytes, "os.PathLike[str]"]
+Path = str | bytes | os.PathLike[str]
 
 FOLDER = os.path.dirname(_ffi.__file__)  # also holds edgert-run and the C sources
 ffi = _ffi.ffi

@@ -6,7 +6,7 @@ import io
 import math
 import os
 import warnings
-from typing import Any, Union
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from .errors import Error
 
 MAX_PIXELS = 150_000_000
-ImageLike = Union[str, "os.PathLike[str]", bytes, Image.Image, np.ndarray, "Picture"]
+ImageLike: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Picture"
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 _PILLOW: Any = Image  # its constants have these names in every version, but its type hints list only newer ones

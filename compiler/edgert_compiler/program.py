@@ -71,7 +71,7 @@ class Result:
     element_size: int
 
     @classmethod
-    def of(cls, graph: Graph, node: Node, arguments: list[Value], pitch: int) -> "Result | None":
+    def of(cls, graph: Graph, node: Node, arguments: list[Value], pitch: int) -> Result | None:
         image, size = node.output, {"float32": 4, "float16": 2}.get(node.output.dtype)
         if size is None or node not in graph.nodes:
             return None

@@ -1,7 +1,5 @@
 """The named models: where their weights are, their hash, licence, preprocessing and task."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Fetches the named models' files. A file is known by its hash, wherever it comes from."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import os

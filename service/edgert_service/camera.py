@@ -25,7 +25,6 @@ _START_SECONDS = 10  # added to the stall limit before the first frame: drivers 
 _RETRY_SECONDS = (0.25, 5.0)  # the first and the longest wait
 _POLL_SECONDS = 0.1
 _ERROR_BYTES = 4096
-_F_SETPIPE_SZ = 1031  # Python names it from 3.10
 
 
 class _Interrupted(Exception):
@@ -48,7 +47,7 @@ class _Feed:
         self.deadline = 0.0
         self.errors = b""
         with contextlib.suppress(OSError):  # a pipe that holds a whole frame only saves wake-ups
-            fcntl.fcntl(self._frames, _F_SETPIPE_SZ, 1 << 20)
+            fcntl.fcntl(self._frames, fcntl.F_SETPIPE_SZ, 1 << 20)
         with contextlib.suppress(BrokenPipeError), self._process.stdin as settings:
             settings.write(source.settings)
 

@@ -10,18 +10,13 @@ import ipaddress
 import json
 import os
 import re
-import sys
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from edgert.errors import Error
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 MIN_TOKEN_LENGTH = 16
 _REQUIRED: Any = dataclasses.MISSING

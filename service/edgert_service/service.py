@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import signal
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Callable
 
 from .camera import Camera
 from .config import Config

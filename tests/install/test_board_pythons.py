@@ -1,4 +1,4 @@
-"""The wheels in the Pythons that boards have: Debian's for ARM, under QEMU, and the oldest one."""
+"""The wheels in the Pythons that boards have: Debian's for ARM, under QEMU, and the oldest and the newest."""
 
 import json
 import os
@@ -10,9 +10,8 @@ import pytest
 
 import edgert
 from runtime import toys
-from support import EMULATORS, ROOT, need, need_program
+from support import EMULATORS, ROOT, need_program, python_folder
 
-PYTHONS = ROOT / "build/pythons"
 DEBIAN = {"rpi3": ("arm64", "aarch64-linux-gnu"), "rpi3-32": ("armhf", "arm-linux-gnueabihf")}
 CAT = ROOT / "docs/cat.jpg"
 BOARD_SIDE_TESTS = [
@@ -42,11 +41,6 @@ print(json.dumps({
 }))
 sys.exit(main(["smoke", classifier]) or main(["doctor"]))
 """
-
-
-def python_folder(name):
-    need((PYTHONS / name).exists(), f"build/pythons/{name} is absent; `make board-pythons` makes it")
-    return PYTHONS / name
 
 
 @pytest.mark.parametrize(("board", "foreign"), [("rpi3", "rpi5"), ("rpi3-32", "rpi3")])
@@ -92,31 +86,36 @@ def test_debians_arm_python_installs_embeds_classifies_and_passes_smoke(
     )
 
 
-def test_the_board_side_tests_pass_on_python_39_with_numpy_119(wheel, shared_folder, tmp_path):
-    python = python_folder("oldest") / "bin/python"
-    install = [
-        sys.executable,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "-q",
-        "--python",
-        python,
-        "--no-deps",
-        "--target",
-        tmp_path,
-    ]
-    subprocess.run([*install, wheel(os.uname().machine)], check=True)
-    environment = {
-        **os.environ,
-        "PYTHONPATH": f"{tmp_path}:{ROOT / 'tests'}",
+@pytest.fixture
+def in_python(wheel, tmp_path):
+    """Runs a board's Python on this machine, with the wheel installed."""
+
+    def run(version, *arguments, **variables):
+        python = python_folder(version) / "bin/python"
+        install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python, "--no-deps"]
+        subprocess.run([*install, "--target", tmp_path, wheel(os.uname().machine)], check=True)
+        environment = {**os.environ, "PYTHONPATH": f"{tmp_path}:{ROOT / 'tests'}", **variables}
+        return subprocess.run([python, *arguments], env=environment, cwd=ROOT, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(("version", "numpy"), [("3.11", "1.24."), ("3.15", "2.")])
+def test_the_board_side_tests_pass(in_python, version, numpy, shared_folder):
+    versions = "import sys, numpy; print('%d.%d' % sys.version_info[:2], numpy.__version__)"
+    assert in_python(version, "-c", versions).stdout.startswith(f"{version} {numpy}")
+    options = ["-q", "-p", "install.workstation", "-p", "no:cacheprovider", f"--basetemp={shared_folder / version}"]
+    variables = {
         "EDGERT_TEST_WORKSTATION_PYTHON": sys.executable,
-        "PYTEST_XDIST_WORKER": "oldest",  # shares the compiled bundles in `shared_folder`, as a worker does
+        "PYTEST_XDIST_WORKER": version,  # shares the compiled bundles in `shared_folder`, as a worker does
     }
-    versions = "import sys, numpy; print(sys.version_info[:2], numpy.__version__)"
-    assert subprocess.check_output([python, "-c", versions], text=True) == "(3, 9) 1.19.5\n"
-    options = ["-q", "-p", "install.workstation", "-p", "no:cacheprovider", f"--basetemp={shared_folder / 'oldest'}"]
-    command = [python, "-m", "pytest", *options, *BOARD_SIDE_TESTS]
-    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+    result = in_python(version, "-m", "pytest", *options, *BOARD_SIDE_TESTS, **variables)
     assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-2000:]
+
+
+@pytest.mark.parametrize("command", [["compile", "resnet18"], ["tune", "resnet18"], ["models"]])
+def test_an_older_python_is_told_in_one_line_which_one_compiles(in_python, command):
+    result = in_python("3.11", "-m", "edgert", *command)
+    (line,) = result.stderr.splitlines()
+    needed = (ROOT / ".python-version").read_text().strip()
+    assert result.returncode == 1 and f"needs Python {needed}, and this is 3.11" in line

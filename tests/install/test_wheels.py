@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 from edgert_compiler.onnx_builder import OnnxBuilder
-from support import ROOT, need, need_program
+from support import ROOT, need, need_program, python_folder
 
 MACHINES = {"x86_64": "X86-64", "aarch64": "AArch64", "armv7l": "ARM"}
 C_LIBRARY = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0"}
@@ -83,11 +83,15 @@ def test_a_wheel_runs_without_the_compile_extra_and_compiles_with_it(wheel, user
     assert_runs(user, tmp_path)
 
 
-def test_a_git_url_installs_a_working_compiler(user, tmp_path):
+def test_from_a_git_url_the_compilers_python_compiles_and_the_newest_classifies(user, tmp_path):
     need((ROOT / ".git").exists() and shutil.which("git"), "this is no git checkout")
+    newest = python_folder("3.15") / "bin/python"
     user("install", f"edgert[compile] @ git+{ROOT.as_uri()}")
-    user("edgert", "compile", "model.onnx", "-o", "model.tar")
-    assert_runs(user, tmp_path)
+    user("edgert", "compile", "resnet18", "-o", "model.tar")
+    subprocess.run([sys.executable, "-m", "uv", "venv", "-q", "--clear", "-p", newest, tmp_path / "venv"], check=True)
+    user("install", f"edgert @ git+{ROOT.as_uri()}")
+    assert user("python", "--version").startswith("Python 3.15")
+    assert "Egyptian cat" in user("edgert", "classify", "model.tar", ROOT / "docs/cat.jpg").splitlines()[1]
 
 
 def test_the_sdist_holds_all_that_the_build_reads_and_nothing_built(dist):

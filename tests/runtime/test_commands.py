@@ -1,4 +1,4 @@
-"""inspect, smoke, bench and doctor. These tests also run on the oldest Python and NumPy."""
+"""inspect, smoke, bench and doctor. These tests also run on the Pythons that boards have."""
 
 import json
 import mmap

@@ -1,4 +1,4 @@
-"""Files that are not whole bundles. These tests also run on the oldest Python and NumPy."""
+"""Files that are not whole bundles. These tests also run on the Pythons that boards have."""
 
 import gzip
 import os

@@ -1,4 +1,4 @@
-"""The Python API. These tests also run on the oldest Python and NumPy that boards have."""
+"""The Python API. These tests also run on the Pythons that boards have."""
 
 import copy
 import os

@@ -1,4 +1,4 @@
-"""What a long-running program does to a model. These tests also run on the oldest Python and NumPy."""
+"""What a long-running program does to a model. These tests also run on the Pythons that boards have."""
 
 import gc
 import os

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import Error
+from ..errors import WORKSTATION_PYTHON, Error, require_workstation_python
 
 COMMANDS = {
     "compile": "compile a model into a bundle",
@@ -50,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = f"This needs the `{extra}` extra ({error}). In edgert's source folder, run: pip install '.[{extra}]'"
         if extra == "camera":
             cause += "\nOn a board, use Debian's: sudo apt install python3-{opencv,paho-mqtt,prometheus-client}"
+        elif sys.version_info[:2] != WORKSTATION_PYTHON:
+            cause += "\nIts libraries need Python {}.{}.".format(*WORKSTATION_PYTHON)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except Error as error:
@@ -68,4 +70,6 @@ def _dispatch(arguments: list[str]) -> int:
             command = import_module(f".{name}", __name__)
             command.add_arguments(subparser)
     args = parser.parse_args(arguments or ["--help"])
+    if _EXTRAS.get(arguments[0]) == "compile":
+        require_workstation_python()
     return int(command.run(args))

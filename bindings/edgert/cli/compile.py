@@ -83,8 +83,6 @@ def _show(stage: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if sys.version_info < (3, 11):
-        raise Error("The compiler needs Python 3.11 or later. Compile on a workstation, and copy the bundle here.")
     start, options = time.monotonic(), source_options(args)
     _show("Loading the compiler")
     from edgert_compiler.compile import choose_targets, compile_model

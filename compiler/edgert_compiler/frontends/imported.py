@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tvm
@@ -14,7 +14,6 @@ from tvm import relax
 from edgert.errors import Error
 from edgert.manifest import Preprocessing, Tensor
 
-Node = TypeVar("Node")
 Ends = tuple[Iterable[Any], Iterable[Any]]
 Shape = tuple[int, ...]
 # By input name. A bare shape is the only input's.
@@ -144,7 +143,7 @@ def failed_node(operator: str, name: str, shapes: Iterable[Sequence[int]], error
     )
 
 
-def needed(nodes: Sequence[Node], outputs: Iterable[Any], ends: Callable[[Node], Ends]) -> list[Node]:
+def needed[Node](nodes: Sequence[Node], outputs: Iterable[Any], ends: Callable[[Node], Ends]) -> list[Node]:
     """The nodes that the outputs depend on. `ends` gives what a node reads and what it writes."""
     wanted, kept = set(outputs), []
     for node in reversed(nodes):

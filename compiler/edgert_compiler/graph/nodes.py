@@ -1,7 +1,5 @@
 """The graph that kernels are generated from. It is the same for every target."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Reshapes, transposes and slices are applied to an array of indices and not to th
 afterwards decides whether a kernel has to run at all, and which.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A stage computes some rows of one node, for one chunk of its channels. `pipeline` strings stages into a step."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A thin layer over TVM's TIR builder. Python loops unroll; `loop` stays a loop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What every OpenCL kernel has: a range of work items, buffers, a receipt and, mostly, an epilogue."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -54,7 +54,7 @@ class Calibration:
             if node.output in readers:
                 node.epilogue = readers[node.output].snapped(node.epilogue)
 
-    def without(self, numbers: Collection[int]) -> "Calibration":
+    def without(self, numbers: Collection[int]) -> Calibration:
         return Calibration({number: layer for number, layer in self.layers.items() if number not in numbers})
 
 

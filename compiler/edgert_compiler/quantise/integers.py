@@ -37,7 +37,7 @@ class Grid:
     high: Array
 
     @classmethod
-    def of(cls, formula: Formula) -> "Grid | None":
+    def of(cls, formula: Formula) -> Grid | None:
         match formula:
             case Apply("snap", (_, np.ndarray() as step, np.ndarray() as low, np.ndarray() as high)):
                 return cls(step, low, high)

@@ -34,7 +34,7 @@ def choices_of(plan: Any, steps: Steps, chain: list[Node]) -> list[Choice] | Non
     """None unless the generators can do all that the plan says."""
     try:
         choices = [Choice(step["band"], step["by_chunk"], tuple(Tile(*t) for t in step["tiles"])) for step in plan]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return None
     if sum(len(choice.tiles) for choice in choices) != len(chain):
         return None

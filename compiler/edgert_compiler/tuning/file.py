@@ -22,13 +22,13 @@ class TuningFile:
     devices: dict[str, Plans] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> "TuningFile":
+    def read(cls, path: Path) -> TuningFile:
         refusal = Error(f"{path} is not a tuning file. Make one with `edgert tune`; AutoTVM's logs cannot be used.")
         try:
             fields = json.loads(path.read_bytes()) if path.stat().st_size <= _LARGEST else None
         except OSError as error:
             raise Error(f"The tuning file {path} cannot be read: {error.strerror}.") from None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise refusal from None
         match fields:
             case {"format_version": int(version)} if version > FORMAT_VERSION:

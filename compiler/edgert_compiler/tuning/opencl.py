@@ -29,7 +29,7 @@ def choice_of(plan: Any, node: Node) -> Choice | None:
     try:
         (entry,) = plan
         wanted = Choice(**{field.name: entry[field.name] for field in fields(Choice)})
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     offered = (replace(choice, group=group) for choice in choices(node) for group in _GROUPS)
     return next((choice for choice in offered if choice == wanted), None)
