@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 1200
 DIST ?= dist
 BIN := .venv/bin
 C_FILES := $(wildcard runtime/*/*.[ch] native/*.[ch] tests/*/*.c)
-NATIVE_SOURCES := CMakeLists.txt $(wildcard cmake/*.* runtime/*/*.[ch] native/*.[ch])
+NATIVE_SOURCES := CMakeLists.txt $(wildcard cmake/*.* cmake/*/* runtime/*/*.[ch] native/*.[ch])
 ARCHITECTURES := x86_64 aarch64 armv7l
 
 .PHONY: demo test board-pythons lint format dist native fuzz lock clean
@@ -30,6 +30,7 @@ lint: .venv/test.stamp .venv/edgert.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: .venv/test.stamp

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgert_compiler.cross import build_runner
+from edgert_cli.machines.cross import build_runner
 
 from . import zoo
 from .bundles import bundle_path

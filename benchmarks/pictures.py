@@ -16,7 +16,7 @@ from skimage import data
 
 import edgert
 from edgert.manifest import Preprocessing
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 from edgert.preprocessing import fit
 from edgert_compiler.compile import compile_model
 from edgert_models import MODELS

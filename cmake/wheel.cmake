@@ -10,3 +10,4 @@ install(FILES ${PROJECT_BINARY_DIR}/_ffi.py DESTINATION edgert)
 install(TARGETS edgert edgert-run DESTINATION edgert)
 # `--on` builds edgert-run for the board from these.
 install(DIRECTORY runtime native DESTINATION edgert/c_sources)
+install(FILES cmake/toolchains/zig-targets.txt DESTINATION edgert/c_sources)

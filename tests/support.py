@@ -77,7 +77,7 @@ while sys.stdin.buffer.peek():
 
 def emulated_runner(board, qemu_options=(), main=None):
     """The command line of a cross-built `edgert-run` on the CPU of `board`, which is a target's name."""
-    from edgert_compiler.cross import build_runner
+    from edgert_cli.machines.cross import build_runner
 
     architecture, qemu, cpu = EMULATORS[board]
     libraries = C_LIBRARIES[architecture]
@@ -110,7 +110,7 @@ def run_emulated(bundle, board, inputs=None, *, pixels=None, threads=1):
 
 def run_between_guard_pages(bundle, target="host"):
     """Fails if a kernel touches a byte outside its arguments, or if dividing its items changes a bit of the result."""
-    from edgert_compiler.cross import build_runner
+    from edgert_cli.machines.cross import build_runner
     from edgert_compiler.targets import find_target
 
     machine, main = find_target(target), ROOT / "tests/runtime/guard_pages.c"

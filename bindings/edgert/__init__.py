@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .faces import FacePipeline
-    from .gallery import Gallery
+    from .faces.gallery import Gallery
+    from .faces.pipeline import FacePipeline
     from .model import Model, load
 
 __all__ = ["Error", "FacePipeline", "Gallery", "Model", "load"]
 
 # Each is imported on first use, so that a program pays only for what it calls.
-_HOMES = {"FacePipeline": ".faces", "Gallery": ".gallery", "Model": ".model", "load": ".model"}
+_HOMES = {"FacePipeline": ".faces.pipeline", "Gallery": ".faces.gallery", "Model": ".model", "load": ".model"}
 
 
 def __getattr__(name: str) -> Any:

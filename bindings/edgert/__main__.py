@@ -1,5 +1,7 @@
+"""`python -m edgert`, which installed units call."""
+
 import sys
 
-from .cli import main
+from edgert_cli import main
 
 sys.exit(main())

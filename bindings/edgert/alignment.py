@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .detection import Detection
-from .pictures import Picture
+from .pictures.picture import Picture
 
 # InsightFace's template for 112 x 112, with points as x + yj.
 _TEMPLATE = np.array(

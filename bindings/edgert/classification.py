@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .errors import Error
-from .pictures import ImageLike, Picture
+from .pictures.picture import ImageLike, Picture
 from .preprocessing import fit, preprocessing_for, real_outputs
 
 if TYPE_CHECKING:

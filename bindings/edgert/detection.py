@@ -11,7 +11,7 @@ import numpy as np
 from .detectors import FAMILIES, Candidates, output_sizes
 from .errors import Error
 from .manifest import Preprocessing
-from .pictures import ImageLike, Picture
+from .pictures.picture import ImageLike, Picture
 from .preprocessing import preprocessing_for, real_outputs
 
 if TYPE_CHECKING:

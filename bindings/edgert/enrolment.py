@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import Error
-from .faces import Face, FacePipeline
-from .gallery import Gallery, checked_name
-from .pictures import ImageLike
+from .faces.gallery import Gallery, checked_name
+from .faces.pipeline import Face, FacePipeline
+from .pictures.picture import ImageLike
 
 ALREADY_ENROLLED = "it is already enrolled"
 _NOT_PHOTOS = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}  # what file managers leave in folders of photos

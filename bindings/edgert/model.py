@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import conform, in_order
+from .binding.arrays import conform, in_order
+from .binding.native import Path, call, encode_path, ffi, lib, text
 from .errors import Error
 from .manifest import Description, Tensor
-from .native import Path, call, encode_path, ffi, lib, text
 
 if TYPE_CHECKING:
     from .classification import Prediction

@@ -8,7 +8,7 @@ import numpy as np
 
 from .errors import Error
 from .manifest import Preprocessing
-from .pictures import Picture
+from .pictures.picture import Picture
 
 if TYPE_CHECKING:
     from .model import Model

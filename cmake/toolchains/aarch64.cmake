@@ -1,4 +1,3 @@
 # A 64-bit Raspberry Pi or an RK3399.
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
-set(ZIG_TARGET -target aarch64-linux-gnu.2.28)
 include(${CMAKE_CURRENT_LIST_DIR}/zig.cmake)

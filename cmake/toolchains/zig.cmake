@@ -12,7 +12,9 @@ function(zig_tool variable)
   set(${variable} ${script} CACHE FILEPATH "")
 endfunction()
 
-zig_tool(CMAKE_C_COMPILER cc ${ZIG_TARGET})
+file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/zig-targets.txt zig_target REGEX "^${CMAKE_SYSTEM_PROCESSOR} ")
+string(REPLACE "${CMAKE_SYSTEM_PROCESSOR} " "" zig_target "${zig_target}")
+zig_tool(CMAKE_C_COMPILER cc ${zig_target})
 zig_tool(CMAKE_AR ar)
 zig_tool(CMAKE_RANLIB ranlib)
 # The workstation's `strip` cannot read another architecture's files, so the linker strips.

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from edgert import native
+from edgert.binding import native
 from edgert.errors import Error
 from edgert.manifest import Description, Tensor
 

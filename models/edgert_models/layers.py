@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgert_compiler.onnx_builder import OnnxBuilder
+from .onnx_builder import OnnxBuilder
 
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]  # from a parameter's name and shape to its values
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from edgert.enrolment import only_face
 from edgert.errors import Error
-from edgert.faces import Face, FacePipeline
+from edgert.faces.pipeline import Face, FacePipeline
 
 from . import config
 from .camera import Camera

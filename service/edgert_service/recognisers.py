@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from edgert.faces import FacePipeline
-from edgert.gallery import Enrolled, Gallery
+from edgert.faces.gallery import Enrolled, Gallery
+from edgert.faces.pipeline import FacePipeline
 from edgert.model import Model, load
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 from edgert.preprocessing import preprocessing_for
 
 from .config import Config, Faces, Runtime

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from edgert.errors import Error
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 
 from . import config
 from .capture import HEADER

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from edgert.annotation import Mark, annotate
+from edgert.pictures.annotation import Mark, annotate
 
 from .camera import Camera
 from .events import Event

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 
-from edgert.annotation import Mark
+from edgert.pictures.annotation import Mark
 
 from .recognisers import Box, Sighting
 

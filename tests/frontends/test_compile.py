@@ -10,13 +10,13 @@ import onnx
 import pytest
 
 import edgert
-from edgert.cli import main
+from edgert_cli import main
 from edgert_compiler import checking
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import onnx_operators
 from edgert_compiler.labels import read_labels
-from edgert_compiler.onnx_builder import OnnxBuilder
 from edgert_compiler.sample import picture
+from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import assert_agree, noise
 
 LABELS = ["cat", "crème brûlée", "tench, Tinca tinca"]

@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 import edgert
-from edgert.cli import main
+from edgert_cli import main
 from edgert_compiler.compile import compile_model
 from edgert_models import MODELS
 from edgert_models.downloads import Download, cache_folder, fetch

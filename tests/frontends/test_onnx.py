@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import edgert
 from edgert_compiler.frontends import import_model
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import assert_agree, assert_each_agrees, noise, run_imported
 
 X, FILTERS = noise(1, 3, 8, 10), noise(4, 3, 3, 3)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from edgert.machines.local import LocalMachine
+from edgert_cli.machines.local import LocalMachine
 from support import need
 
 

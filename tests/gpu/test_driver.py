@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from edgert import native
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert.binding import native
+from edgert_models.onnx_builder import OnnxBuilder
 from gpu.harness import compiled
 from kernels.harness import imported
 from kernels.layers import Cases

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import edgert.cli
-from edgert import native
+import edgert
+import edgert_cli
+from edgert.binding import native
 from edgert.manifest import Preprocessing
-from edgert_compiler.onnx_builder import OnnxBuilder
 from edgert_compiler.opencl import memory
 from edgert_compiler.opencl.kernel import Choice, Strip
 from edgert_compiler.program import Kind
+from edgert_models.onnx_builder import OnnxBuilder
 from gpu.harness import any_choices, compiled
 from kernels.harness import SEEDS, imported
 from kernels.layers import KINDS, Cases
@@ -161,7 +162,7 @@ def test_an_operator_without_a_kernel_runs_on_the_cpu_in_the_same_plan(tmp_path,
     assert relative_difference(edgert.load(bundle, device="opencl").run(*inputs), expected) < 1e-5
     sides = "".join("c" if step.kind == Kind.CPU else "g" for step in program.steps)
     assert re.fullmatch("c+g+c+g+", sides), "both branches share one wait"
-    edgert.cli.main(["inspect", str(bundle)])
+    edgert_cli.main(["inspect", str(bundle)])
     assert re.search(r"on the CPU +atan", capsys.readouterr().out)
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
-import edgert.cli
+import edgert
+import edgert_cli
 from benchmarks import dlight, zoo
-from edgert.contents import read_manifest
-from edgert.machines.local import LocalMachine
+from edgert.binding.contents import read_manifest
+from edgert_cli.machines.local import LocalMachine
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 from gpu.harness import compiled
 from kernels.harness import imported
 from kernels.layers import Cases
@@ -121,14 +122,14 @@ def test_rk3399_has_mali_kernels_which_a_cpu_run_does_not_load(small_model, tmp_
 
 def test_tuning_is_measured_on_the_device_and_reaches_the_bundle(small_model, tmp_path):
     tuning, bundle, gpu = tmp_path / "tuning.json", tmp_path / "bundle.tar", ["--opencl", "generic"]
-    assert edgert.cli.main(["tune", str(small_model), *gpu, "--seconds", "0.1", "-o", str(tuning)]) == 0
+    assert edgert_cli.main(["tune", str(small_model), *gpu, "--seconds", "0.1", "-o", str(tuning)]) == 0
     file = json.loads(tuning.read_text())
     for (entry,) in file["devices"]["opencl"].values():
         if entry["step"] == "conv":
             entry.update(pixels=6, lanes=16, winograd=0, slices=1, group=16)
     tuning.write_text(json.dumps(file))
 
-    assert edgert.cli.main(["compile", str(small_model), *gpu, "--tuning", str(tuning), "-o", str(bundle)]) == 0
+    assert edgert_cli.main(["compile", str(small_model), *gpu, "--tuning", str(tuning), "-o", str(bundle)]) == 0
 
     steps = read_manifest(bundle)["targets"][1]["steps"]
     assert [step["items"] for step in steps if "conv" in step["name"]] == [144 // 6 * 2, 144 // 6 * 32]

@@ -25,7 +25,7 @@ BOARD_SIDE_TESTS = [
 
 ON_THE_BOARD = """
 import json, sys, edgert, numpy
-from edgert.cli import main
+from edgert_cli import main
 from PIL import Image
 embedder, face, classifier, cat, foreign = sys.argv[1:]
 model = edgert.load(classifier, check=False)

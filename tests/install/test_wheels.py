@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 from support import ROOT, need, need_program, python_folder
 
 MACHINES = {"x86_64": "X86-64", "aarch64": "AArch64", "armv7l": "ARM"}

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks import zoo
 from benchmarks.hot_loops import assembly, inner_loops, multiply_adds, product_loops
-from edgert_compiler.onnx_builder import OnnxBuilder
 from edgert_compiler.targets import TARGETS
+from edgert_models.onnx_builder import OnnxBuilder
 from kernels.harness import imported
 
 SCALAR_ARITHMETIC = re.compile(r"(fmadd|fmul|fadd)\s+s\d|v(mla|fma|mul|add)\.f32\s+s\d")

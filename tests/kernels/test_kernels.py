@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgert.manifest import Preprocessing
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 from kernels.harness import SEEDS, TARGETS, any_schedule, compiled, imported, run
 from kernels.layers import KINDS, Cases
 from support import relative_difference

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 from kernels.harness import SEEDS, compiled, imported, run
 from kernels.layers import Cases
 from support import relative_difference

@@ -7,8 +7,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from edgert_compiler.onnx_builder import OnnxBuilder
 from edgert_compiler.quantise.halves import use_halves
+from edgert_models.onnx_builder import OnnxBuilder
 from kernels.harness import SEEDS, TARGETS, X86, any_schedule, compiled, imported, run
 from kernels.layers import Cases
 from support import relative_difference

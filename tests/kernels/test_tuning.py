@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 import pytest
 
-from edgert.cli import main
-from edgert.contents import read_manifest
-from edgert.machines.local import LocalMachine
+from edgert.binding.contents import read_manifest
+from edgert_cli import main
+from edgert_cli.machines.local import LocalMachine
 from edgert_compiler.frontends import import_model
-from edgert_compiler.onnx_builder import OnnxBuilder
 from edgert_compiler.tuning.tune import tune
+from edgert_models.onnx_builder import OnnxBuilder
 from kernels.layers import Cases
 
 

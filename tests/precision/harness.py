@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.zoo import seeded_weights
-from edgert.cli import main
-from edgert.contents import read_manifest
+from edgert.binding.contents import read_manifest
+from edgert_cli import main
 from edgert_models.layers import Layers
 
 SMALL_USAGE = ("--task", "classify", "--mean", "127.5", "--std", "64")

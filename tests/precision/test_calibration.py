@@ -10,9 +10,9 @@ import onnx
 import pytest
 
 import edgert
-from edgert.cli import main
-from edgert.contents import read_manifest
-from edgert.machines.local import LocalMachine
+from edgert.binding.contents import read_manifest
+from edgert_cli import main
+from edgert_cli.machines.local import LocalMachine
 from edgert_compiler import build
 from edgert_compiler.compile import compile_model
 from edgert_compiler.graph.nodes import IntegerConv

@@ -13,7 +13,8 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import edgert
-from edgert.contents import read_manifest
+from edgert.binding.contents import read_manifest
+from edgert.pictures.picture import Picture
 from edgert_compiler.sample import picture
 from edgert_compiler.targets import VNNI
 from edgert_models.layers import Layers
@@ -77,7 +78,7 @@ def test_each_form_runs_on_integer_kernels(form, activations, weight_type, per_c
 
 
 def test_yunet_in_operator_form(shared_data, tmp_path):
-    photo = np.array(edgert.pictures.Picture(shared_data / "faces/photos/a/1.jpg").resize((320, 320)))
+    photo = np.array(Picture(shared_data / "faces/photos/a/1.jpg").resize((320, 320)))
     x = np.float32(photo[..., ::-1]).transpose(2, 0, 1)[None].copy()
     floats = onnx.load(shared_data / "models/yunet_n_320_320.onnx")
     source = quantised(floats, tmp_path, OPERATORS, UNSIGNED, UNSIGNED, False, inputs=[x])

@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 
 import edgert
 from edgert.alignment import align
-from edgert.contents import read_manifest
-from edgert.pictures import Picture
+from edgert.binding.contents import read_manifest
+from edgert.pictures.picture import Picture
 from edgert.preprocessing import fit
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import edgert
-from edgert.contents import read_manifest
-from edgert.native import host_target, verify
+from edgert.binding.contents import read_manifest
+from edgert.binding.native import host_target, verify
 from edgert_compiler import bundle
 from edgert_compiler.program import Argument, Space
 from edgert_compiler.targets import TARGETS

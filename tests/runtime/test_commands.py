@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from edgert.cli import main
-from edgert.machines.local import LocalMachine
-from edgert.machines.survey import survey
-from edgert.native import host_target
+from edgert.binding.native import host_target
+from edgert_cli import main
+from edgert_cli.machines.local import LocalMachine
+from edgert_cli.machines.survey import survey
 from runtime import toys
 
 CPU = "sys/devices/system/cpu"

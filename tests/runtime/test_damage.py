@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import edgert
-from edgert.native import verify
+from edgert.binding.native import host_target, verify
 from runtime import toys
 
 
@@ -79,4 +79,4 @@ def test_a_change_to_any_byte_is_noticed(tmp_path):
 def test_a_bundle_for_another_cpu_names_the_right_target(tmp_path):
     message = refusal(toys.write_blur(tmp_path / "pi.tar", targets=("rpi3-32", "rpi4-32")))
     assert "rpi3-32 needs the architecture armv7l; rpi4-32 needs" in message
-    assert f"--target {edgert.native.host_target()}" in message
+    assert f"--target {host_target()}" in message

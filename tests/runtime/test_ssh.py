@@ -16,10 +16,10 @@ import onnx
 import pytest
 
 import edgert
-from edgert.cli import main
-from edgert.machines import connect
-from edgert.native import host_target
-from edgert_compiler.onnx_builder import OnnxBuilder
+from edgert.binding.native import host_target
+from edgert_cli import main
+from edgert_cli.machines import connect
+from edgert_models.onnx_builder import OnnxBuilder
 from runtime import toys
 from runtime.test_safety import wait_until
 from support import need_program

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from edgert.manifest import Description, Preprocessing, Tensor
+from edgert_cli.machines.cross import zig_target
 from edgert_compiler.bundle import write_bundle
-from edgert_compiler.cross import ZIG_TARGETS
 from edgert_compiler.program import Argument, Program, Space, Step
 from edgert_compiler.targets import find_target
 from runtime.toys import COLUMNS, ROWS, SHAPE, blurred, random_input, weights_for
@@ -23,7 +23,7 @@ DESCRIPTION = Description("toy", "0" * 16, "numpy", preprocessing=Preprocessing(
 def library(architecture, defines=()):
     with tempfile.TemporaryDirectory() as folder:
         output, source = Path(folder, "kernels.so"), Path(__file__).with_name("toy_kernels.c")
-        flags = [*ZIG_TARGETS[architecture], "-O2", "-s", "-shared", "-nostdlib", "-ffp-contract=off", *defines]
+        flags = [*zig_target(architecture), "-O2", "-s", "-shared", "-nostdlib", "-ffp-contract=off", *defines]
         subprocess.run([sys.executable, "-m", "ziglang", "cc", *flags, source, "-o", output], check=True)
         return output.read_bytes()
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 import edgert
-from edgert.cli import main
+from edgert_cli import main
 from edgert_compiler.compile import compile_model
 
 CATS = range(281, 286)

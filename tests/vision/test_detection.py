@@ -7,7 +7,7 @@ from skimage.transform import SimilarityTransform, estimate_transform
 
 import edgert
 from edgert.alignment import align, turn
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 
 TEMPLATE = np.array(
     [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgert.cli import main
+from edgert_cli import main
 
 
 @pytest.fixture

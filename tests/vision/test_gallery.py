@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import edgert
-from edgert.thresholds import suggest_threshold
+from edgert.faces.thresholds import suggest_threshold
 from edgert_compiler.compile import compile_model
 from vision.conftest import RECIPES
 

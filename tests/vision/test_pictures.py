@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 import edgert
 from edgert.manifest import Preprocessing
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 from edgert.preprocessing import fit
 
 TIMM = Preprocessing(224, 224, crop_fraction=0.875, interpolation="bicubic")

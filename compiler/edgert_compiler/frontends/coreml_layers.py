@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 
 Converter = Callable[[OnnxBuilder, list[str], Any], str]
 

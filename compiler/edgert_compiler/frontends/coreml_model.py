@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError
 
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
+from edgert_models.onnx_builder import OnnxBuilder
 
-from ..onnx_builder import OnnxBuilder
 from .coreml_layers import CONVERTERS
 from .imported import (
     ImportedModel,

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from edgert.errors import Error
+from edgert_models.onnx_builder import OnnxBuilder
 
-from ..onnx_builder import OnnxBuilder
 from .imported import (
     ImportedModel,
     Shape,

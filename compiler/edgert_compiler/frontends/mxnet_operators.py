@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..onnx_builder import OnnxBuilder
+from edgert_models.onnx_builder import OnnxBuilder
 
 Attributes = dict[str, Any]
 # Inputs are tensors' names, or arrays for parameters.

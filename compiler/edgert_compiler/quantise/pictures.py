@@ -8,7 +8,7 @@ from edgert.detection import letterbox
 from edgert.enrolment import files_under
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
-from edgert.pictures import Picture
+from edgert.pictures.picture import Picture
 from edgert.preprocessing import fit
 
 from ..graph.nodes import Array

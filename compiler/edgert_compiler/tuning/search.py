@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from edgert.machines.interface import Machine
+from edgert.machine import Machine
 
 from ..program import Program
 from .file import Plan, Plans, TuningFile

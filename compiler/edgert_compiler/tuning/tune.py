@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from edgert.errors import Error
-from edgert.machines.interface import Machine
+from edgert.machine import Machine
 from edgert.manifest import Description
 
 from ..build import choose_numbers

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import edgert
-from edgert.cli import main
+from edgert_cli import main
 from edgert_service.config import read_config
 from edgert_service.install import unit_text
 from support import need, need_program

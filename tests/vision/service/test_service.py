@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import edgert
-from edgert.cli import main
+from edgert_cli import main
 from vision.service.rig import eventually
 
 

@@ -1,0 +1,1 @@
+"""The thin binding: libedgert with tensors and errors in Python's terms."""

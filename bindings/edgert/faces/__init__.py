@@ -1,0 +1,1 @@
+"""From faces to names: the pipeline, and the gallery that it is matched against."""

@@ -1,0 +1,205 @@
+"""Named faces, and the rules for giving a new face one of their names."""
+
+from __future__ import annotations
+
+import math
+import os
+import sqlite3
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..embedding import unit_vector
+from ..errors import Error
+from ..model import Model
+from ..preprocessing import preprocessing_for
+from .gallery_file import GalleryFile
+from .pipeline import Face, FacePipeline
+
+UNKNOWN = "unknown"
+# For bundles that state none. It is well above the 0.3 to 0.4 that models' makers publish for one-to-one checks,
+# because a stranger gets one try against every enrolled face.
+DEFAULT_THRESHOLD = 0.55
+MARGIN = 0.05  # by which the best person must lead the next
+MAX_NAME_LENGTH = 100
+_SAME_PHOTO = 0.999
+_STORED = np.dtype("<f4")
+
+
+class Match(NamedTuple):
+    name: str  # UNKNOWN unless `known`
+    similarity: float | None  # the cosine to the nearest enrolled face, if there was a search
+    reason: str | None = None  # why it is unknown
+
+    @property
+    def known(self) -> bool:
+        return self.reason is None
+
+
+class Enrolled(NamedTuple):
+    """The gallery's contents, with each person's faces in adjacent rows."""
+
+    names: list[str]
+    starts: np.ndarray  # each person's first row
+    embeddings: np.ndarray
+
+
+class Gallery:
+    """People and their face embeddings, in a SQLite file that several processes may share.
+
+    With an `embedder`, the file is created if need be and is tied to that model. Without one, an existing gallery can
+    be listed and removed from.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        embedder: Model | FacePipeline | None = None,
+        *,
+        threshold: float | None = None,
+    ) -> None:
+        model = embedder.embedder if isinstance(embedder, FacePipeline) else embedder
+        if model is not None:
+            if not isinstance(model, Model):
+                raise Error(f"a gallery's embedder is a loaded model or a FacePipeline, not {type(model).__name__}")
+            preprocessing_for(model, "embed faces", "embed")
+            threshold = model.description.threshold if threshold is None else threshold
+        self.threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        if not 0 < self.threshold <= 1:
+            raise Error(f"the threshold is {threshold!r}; it is a cosine, above 0 and at most 1")
+        self._model = model
+        self._file = GalleryFile(path, create=model is not None)
+        self._cache: tuple[tuple[int, int], Enrolled] | None = None
+        try:
+            with self._file.reading() as connection:
+                self._check_embedder(connection)
+        except Error:
+            self.close()
+            raise
+
+    def add(self, name: str, faces: Face | np.ndarray | Iterable[Face | np.ndarray]) -> int:
+        """Enrols one face or several as `name`, all or none. Returns how many were not already there."""
+        name = checked_name(name)
+        single = isinstance(faces, Face) or (isinstance(faces, np.ndarray) and faces.ndim == 1)
+        vectors = []
+        for face in [faces] if single else faces:
+            vector, flaw = self._judged(face)  # type: ignore[arg-type]
+            if flaw:
+                raise Error(f"the face is {flaw}")
+            vectors.append(vector)
+        assert self._model is not None or not vectors
+        with self._file.writing() as connection:
+            if not self._check_embedder(connection) and self._model is not None:
+                description = self._model.description
+                connection.execute("INSERT INTO embedder VALUES (?, ?)", (description.identity, description.name))
+            rows = connection.execute(
+                "SELECT name, embedding FROM faces WHERE person = ?", (name.casefold(),)
+            ).fetchall()
+            spelling = rows[0][0] if rows else name
+            held = [np.frombuffer(embedding, _STORED) for _, embedding in rows]
+            for vector in vectors:
+                if not held or (np.array(held) @ vector).max() < _SAME_PHOTO:
+                    held.append(vector)
+                    row = (name.casefold(), spelling, vector.astype(_STORED).tobytes())
+                    connection.execute("INSERT INTO faces VALUES (?, ?, ?)", row)
+        return len(held) - len(rows)
+
+    def identify(self, face: Face | np.ndarray) -> Match:
+        """Who a face from the pipeline, or an embedding, is."""
+        vector, flaw = self._judged(face)
+        if flaw:
+            return Match(UNKNOWN, None, flaw)
+        names, starts, embeddings = self.enrolled()
+        if not names:
+            return Match(UNKNOWN, None, "nobody is enrolled")
+        # einsum stays out of BLAS, whose threads would go on spinning while the next model runs.
+        people = np.maximum.reduceat(np.einsum("ij,j->i", embeddings, vector), starts)
+        best = int(people.argmax())
+        similarity = min(float(people[best]), 1.0)
+        if not similarity >= self.threshold:
+            return Match(UNKNOWN, similarity, "below the threshold")
+        if np.count_nonzero(people > similarity - MARGIN) > 1:
+            return Match(UNKNOWN, similarity, "a near tie")
+        return Match(names[best], similarity)
+
+    def people(self) -> dict[str, int]:
+        """Each name, with its number of faces."""
+        with self._file.reading() as connection:
+            return dict(connection.execute("SELECT name, count(*) FROM faces GROUP BY person ORDER BY person"))
+
+    def remove(self, name: str) -> int:
+        """Erases a person from the file. Returns how many faces they had."""
+        with self._file.writing() as connection:
+            removed = connection.execute(
+                "DELETE FROM faces WHERE person = ?", (checked_name(name).casefold(),)
+            ).rowcount
+        if not removed:
+            raise Error(f"nobody called {name!r} is enrolled; `edgert faces list` shows the names")
+        self._cache = None
+        with self._file.reading() as connection:
+            connection.execute("VACUUM")  # a page that was once split may still hold stale copies of rows
+        return removed
+
+    def enrolled(self) -> Enrolled:
+        """The current contents: the same object until this process or another changes them."""
+        with self._file.reading() as connection:
+            version = self._file.version()
+            if self._cache is None or self._cache[0] != version:
+                rows = connection.execute("SELECT name, embedding FROM faces ORDER BY person").fetchall()
+                self._check_embedder(connection)
+                starts = [row for row in range(len(rows)) if row == 0 or rows[row][0] != rows[row - 1][0]]
+                if len({len(embedding) for _, embedding in rows}) > 1:
+                    raise sqlite3.DatabaseError("its embeddings differ in length")
+                values = np.frombuffer(b"".join(embedding for _, embedding in rows), _STORED)
+                embeddings = values.reshape(len(rows), -1 if rows else 0)
+                self._cache = version, Enrolled([rows[row][0] for row in starts], np.array(starts), embeddings)
+            return self._cache[1]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Gallery:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _judged(self, face: Face | np.ndarray) -> tuple[np.ndarray, str | None]:
+        """The face's unit vector, and why it is of no use."""
+        if self._model is None:
+            raise Error("this gallery was opened without its embedder; use Gallery(path, pipeline)")
+        embedding, flaw = (face.embedding, face.flaw) if isinstance(face, Face) else (np.asarray(face), None)
+        size = math.prod(self._model.outputs[0].shape)
+        if embedding.shape != (size,) or embedding.dtype.kind != "f":
+            raise Error(
+                f"expected a face from the pipeline or an embedding of {size} floats, not {embedding.dtype} of shape "
+                f"{embedding.shape}"
+            )
+        vector = unit_vector(embedding)
+        return vector, flaw if np.isfinite(vector).all() else "without a valid embedding"
+
+    def _check_embedder(self, connection: sqlite3.Connection) -> bool:
+        """Refuses another model's gallery. Returns whether it is tied to a model yet."""
+        row = connection.execute("SELECT identity, name FROM embedder").fetchone()
+        if row and self._model is not None and row[0] != self._model.description.identity:
+            description = self._model.description
+            raise Error(
+                f"the gallery {self._file.path} was made with {row[1]} ({row[0][:12]}), whose embeddings cannot be "
+                f"compared with those of {description.name} ({description.identity[:12]}); use that embedder with "
+                "the same preprocessing, or enrol the photos into a new gallery"
+            )
+        return row is not None
+
+
+def checked_name(name: str) -> str:
+    """`name` as it is stored. macOS spells accented folder names in decomposed form, so names are composed."""
+    name = unicodedata.normalize("NFC", name).strip()
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise Error(f"a name has 1 to {MAX_NAME_LENGTH} characters, not {len(name)}")
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+        raise Error(f"the name {name!a} has a control character, or is not UTF-8; use plain text on one line")
+    if name.casefold() == UNKNOWN:
+        raise Error(f'"{name}" is the answer for strangers, so it cannot be a name')
+    return name

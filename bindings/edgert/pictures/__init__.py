@@ -1,0 +1,1 @@
+"""Pictures and frames as callers give them, and drawing on them."""

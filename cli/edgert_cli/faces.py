@@ -1,0 +1,205 @@
+"""Enrol people in a gallery, and put names to faces."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgert.enrolment import ALREADY_ENROLLED, enroll_photos, find_photos
+from edgert.errors import Error
+from edgert.faces.gallery import Gallery, checked_name
+from edgert.faces.pipeline import FacePipeline
+from edgert.faces.thresholds import suggest_threshold
+from edgert.pictures.annotation import Mark, annotate
+from edgert.pictures.picture import Picture
+
+_DEFAULTS = {"gallery": "faces.db", "detector": "detector.tar", "embedder": "embedder.tar"}
+_NAMED_MODELS = {"detector": "yunet", "embedder": "mobilefacenet"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--config", metavar="CONFIG.toml", type=Path, help="take the settings of this service")
+    for option, default in _DEFAULTS.items():
+        shared.add_argument(f"--{option}", metavar="FILE", help=f"default: {default}")
+    shared.add_argument("--json", action="store_true")
+    shared.set_defaults(threshold=None, detector_threshold=None, threads=None, device="auto", service=None)
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+
+    def action(name: str, function: Any) -> argparse.ArgumentParser:
+        subparser = actions.add_parser(name, parents=[shared], help=function.__doc__, description=function.__doc__)
+        subparser.set_defaults(action=function)
+        return subparser
+
+    enroll = action("enroll", _enroll)
+    enroll.add_argument("paths", metavar="PATH", nargs="*", help="a folder of named folders; with --name, photos")
+    enroll.add_argument("--name", help="whom all the photos show")
+    enroll.add_argument("--camera", metavar="SOURCE", nargs="?", const="", help="default: the one in --config, or 0")
+    enroll.add_argument("--photos", type=int, default=5, help="how many to take with --camera (default: 5)")
+    identify = action("identify", _identify)
+    identify.add_argument("images", metavar="IMAGE", nargs="+")
+    identify.add_argument("--threshold", type=float, help="the cosine that a match needs (default: the embedder's)")
+    identify.add_argument("--annotate", metavar="FILE", type=Path, help="write the picture with its names")
+    action("list", _list)
+    action("remove", _remove).add_argument("name", metavar="NAME")
+    action("threshold", _threshold)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings: dict[str, Any] = _DEFAULTS
+    if args.config:
+        from edgert_service.config import read_config
+
+        args.service = read_config(args.config)
+        if args.service.faces is None:
+            raise Error(f"{args.config} has no [faces] section")
+        settings = vars(args.service.faces)
+        vars(args).update(vars(args.service.runtime))
+    vars(args).update({key: value for key, value in settings.items() if getattr(args, key) is None})
+    return args.action(args)
+
+
+def _enroll(args: argparse.Namespace) -> int:
+    """add people from photos or from the camera"""
+    if bool(args.paths) == (args.camera is not None):
+        raise Error("give either photos or --camera, as in `edgert faces enroll people/`")
+    if args.camera is not None:
+        return _enroll_from_camera(args)
+    photos = [photo for path in args.paths for photo in find_photos(path, args.name)]
+    with _opened(args) as (pipeline, gallery):
+        outcomes = []
+        for outcome in enroll_photos(gallery, pipeline, photos):
+            outcomes.append(outcome)
+            _progress("")
+            if outcome.skipped not in (None, ALREADY_ENROLLED):
+                print(f"skipped {outcome.photo}: {outcome.skipped}", file=sys.stderr)
+            _progress(f"{len(outcomes)} of {len(photos)} photos" if len(outcomes) < len(photos) else "")
+    reasons = [outcome.skipped for outcome in outcomes]
+    added, present = reasons.count(None), reasons.count(ALREADY_ENROLLED)
+    summary = f"{added} added, {present} already enrolled, {len(photos) - added - present} skipped"
+    _report(args, [{**outcome._asdict(), "photo": str(outcome.photo)} for outcome in outcomes], summary)
+    if not added and not present:
+        raise Error("nobody was enrolled; each photo must show one clear face")
+    return 0
+
+
+def _enroll_from_camera(args: argparse.Namespace) -> int:
+    if args.name is None or args.photos < 1:
+        raise Error("--camera needs --name, and --photos of at least 1")
+    name = checked_name(args.name)
+    from edgert_service.config import Camera
+    from edgert_service.portraits import take_portraits
+
+    camera = args.service.camera if args.service else Camera("0")
+    camera = dataclasses.replace(camera, source=args.camera or camera.source)
+    with _opened(args) as (pipeline, gallery):
+        print("Look at the camera, and turn your head a little between photos.", file=sys.stderr)
+        faces = []
+        for face in take_portraits(camera, pipeline, args.photos, gallery.threshold):
+            faces.append(face)
+            print(f"took {len(faces)} of {args.photos}", file=sys.stderr)
+        added = gallery.add(name, faces)
+    _report(args, {"name": name, "added": added}, f"{added} added")
+    return 0
+
+
+def _identify(args: argparse.Namespace) -> int:
+    """name the faces in pictures"""
+    if args.annotate and len(args.images) > 1:
+        raise Error("--annotate writes one picture, so give one")
+    if (
+        args.annotate
+        and args.annotate.exists()
+        and Path(args.images[0]).exists()
+        and args.annotate.samefile(args.images[0])
+    ):
+        raise Error("--annotate would overwrite the photo; give another file name")
+    Gallery(args.gallery).close()  # a mistyped path must not become an empty gallery
+    reports: list[dict[str, Any]] = []
+    with _opened(args) as (pipeline, gallery):
+        for image in args.images:
+            try:
+                picture = Picture(image)
+                faces = pipeline(picture)
+            except Error as error:
+                print(f"edgert: {error}", file=sys.stderr)
+                reports.append({"image": image, "error": str(error)})
+                continue
+            found = [(face.box, gallery.identify(face)) for face in faces]
+            described = [{**match._asdict(), "box": [round(value) for value in box]} for box, match in found]
+            reports.append({"image": image, "faces": described})
+            if args.annotate:
+                annotated = annotate(picture, [Mark(box, match.name, match.known) for box, match in found])
+                try:
+                    annotated.save(args.annotate, quality=90)
+                except (OSError, ValueError) as error:
+                    raise Error(f"cannot write {args.annotate}: {error}") from None
+            if not args.json:
+                print("\n".join(f"{image}: {line}" for line in [_line(face) for face in described] or ["no face"]))
+    if args.json:
+        print(json.dumps(reports, indent=2))
+    return int(any("error" in report for report in reports))
+
+
+def _line(face: dict[str, Any]) -> str:
+    notes = [face["reason"], None if face["similarity"] is None else f"{face['similarity']:.2f}"]
+    return "{} ({}) at {},{} {}x{}".format(face["name"], ", ".join(filter(None, notes)), *face["box"])
+
+
+def _list(args: argparse.Namespace) -> int:
+    """show who is enrolled"""
+    with Gallery(args.gallery) as gallery:
+        people = gallery.people()
+    lines = [f"{name}: {count} photo{'s' * (count != 1)}" for name, count in people.items()]
+    records = [{"name": name, "photos": count} for name, count in people.items()]
+    _report(args, records, "\n".join(lines) or "nobody is enrolled")
+    return 0
+
+
+def _remove(args: argparse.Namespace) -> int:
+    """erase a person"""
+    with Gallery(args.gallery) as gallery:
+        removed = gallery.remove(args.name)
+    _report(args, {"name": args.name, "removed": removed}, f"erased {args.name}")
+    return 0
+
+
+def _threshold(args: argparse.Namespace) -> int:
+    """suggest a threshold from the enrolled photos"""
+    Gallery(args.gallery).close()
+    with _opened(args) as (_, gallery):
+        suggestion = suggest_threshold(gallery)
+    text = (
+        f"suggested threshold: {suggestion.threshold:.2f} (now {gallery.threshold:.2f})\n"
+        f"most alike: {' and '.join(suggestion.closest_people)}, at {suggestion.closest_similarity:.2f}\n"
+        f"{suggestion.recognised:.0%} of the photos would be recognised from the same person's others\n"
+        "Use it as `identify --threshold`, or as `threshold` under [faces] in the service's configuration."
+    )
+    _report(args, {**suggestion._asdict(), "current": gallery.threshold}, text)
+    return 0
+
+
+@contextmanager
+def _opened(args: argparse.Namespace) -> Iterator[tuple[FacePipeline, Gallery]]:
+    for role, model in _NAMED_MODELS.items():
+        if not Path(path := getattr(args, role)).exists():
+            raise Error(f"there is no {role} at {path}; give --{role}, or make one: `edgert compile {model} -o {path}`")
+    options = {"threshold": args.detector_threshold, "threads": args.threads, "device": args.device}
+    pipeline = FacePipeline(args.detector, args.embedder, **options)
+    with pipeline, Gallery(args.gallery, pipeline, threshold=args.threshold) as gallery:
+        yield pipeline, gallery
+
+
+def _report(args: argparse.Namespace, record: object, text: str) -> None:
+    print(json.dumps(record, indent=2) if args.json else text)
+
+
+def _progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
