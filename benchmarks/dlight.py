@@ -10,12 +10,12 @@ from tvm import relax, tirx
 from tvm.relax.backend import gpu_generic
 
 from edgert.manifest import Description, Tensor
-from edgert_compiler.bundle import write_bundle
+from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.codegen.common.program import ALIGNMENT, Argument, DeviceCode, Flag, Kind, Program, Space, Step
+from edgert_compiler.codegen.gpu.memory import DeviceMemory
 from edgert_compiler.frontends import ImportedModel
 from edgert_compiler.graph.nodes import Value
-from edgert_compiler.opencl.memory import DeviceMemory
-from edgert_compiler.program import ALIGNMENT, Argument, DeviceCode, Flag, Kind, Program, Space, Step
-from edgert_compiler.targets import host_target
+from edgert_compiler.targets.cpus import host_target
 
 LAYOUTS = {"NCHW": "OIHW", "NHWC": "OHWI"}
 

@@ -9,11 +9,11 @@ import subprocess
 from collections import Counter
 from typing import Any
 
-from edgert_compiler.build import choose_numbers, compile_kernels, plan_steps
+from edgert_compiler.codegen.cpu.build import choose_numbers, compile_kernels, plan_steps
 from edgert_compiler.frontends import import_model
 from edgert_compiler.graph.from_relax import lower_graph
 from edgert_compiler.schedule.fusion import cheapest_steps
-from edgert_compiler.targets import TARGETS, Target
+from edgert_compiler.targets.cpus import TARGETS, Target
 
 from . import zoo
 

@@ -111,7 +111,7 @@ def run_emulated(bundle, board, inputs=None, *, pixels=None, threads=1):
 def run_between_guard_pages(bundle, target="host"):
     """Fails if a kernel touches a byte outside its arguments, or if dividing its items changes a bit of the result."""
     from edgert_cli.machines.cross import build_runner
-    from edgert_compiler.targets import find_target
+    from edgert_compiler.targets.cpus import find_target
 
     machine, main = find_target(target), ROOT / "tests/runtime/guard_pages.c"
     native = target not in EMULATORS

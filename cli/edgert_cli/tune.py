@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from edgert_compiler.describing import Usage
+    from edgert_compiler.frontends.sources import open_source
     from edgert_compiler.quantise.precision import Request
-    from edgert_compiler.sources import open_source
+    from edgert_compiler.tasks.describing import Usage
     from edgert_compiler.tuning.tune import tune
 
     if not 0 < args.seconds < float("inf"):

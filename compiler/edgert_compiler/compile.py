@@ -9,21 +9,21 @@ from pathlib import Path
 from edgert.errors import Error
 from edgert.manifest import Description, Preprocessing
 
-from .build import Narrowing
-from .bundle import write_bundle
-from .checking import TOLERANCE, build_model, first_differing_layer, sample_error
-from .describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
+from .bundle.writer import write_bundle
+from .checking.comparing import TOLERANCE, build_model, first_differing_layer, sample_error
+from .codegen.common.program import Program
+from .codegen.cpu.build import Narrowing
+from .codegen.gpu.build import build_opencl_program
 from .frontends import ImportedModel
 from .frontends.imported import Shapes
+from .frontends.sources import open_source
 from .graph.nodes import Array
-from .labels import read_labels
-from .opencl.build import build_opencl_program
-from .opencl.gpus import Gpu, find_gpu
-from .program import Program
 from .quantise.precision import Prover, Request, is_quantised
-from .sample import make_sample
-from .sources import open_source
-from .targets import Target, find_target, host_target
+from .targets.cpus import Target, find_target, host_target
+from .targets.gpus import Gpu, find_gpu
+from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
+from .tasks.labels import read_labels
+from .tasks.sample import make_sample
 from .tuning.apply import Tuning
 
 FilePath = str | os.PathLike[str]

@@ -7,9 +7,9 @@ import numpy as np
 
 import edgert
 from edgert.manifest import Description
-from edgert_compiler.build import build_program
-from edgert_compiler.bundle import write_bundle
-from edgert_compiler.targets import host_target
+from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.codegen.cpu.build import build_program
+from edgert_compiler.targets.cpus import host_target
 from support import relative_difference
 
 TOLERANCE = 1e-4

@@ -11,11 +11,11 @@ import pytest
 
 import edgert
 from edgert_cli import main
-from edgert_compiler import checking
+from edgert_compiler.checking import comparing as checking
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import onnx_operators
-from edgert_compiler.labels import read_labels
-from edgert_compiler.sample import picture
+from edgert_compiler.tasks.labels import read_labels
+from edgert_compiler.tasks.sample import picture
 from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import assert_agree, noise
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from edgert.manifest import Description
-from edgert_compiler.build import build_program
-from edgert_compiler.bundle import write_bundle
-from edgert_compiler.opencl.build import build_opencl_program
-from edgert_compiler.opencl.choices import choices
-from edgert_compiler.opencl.gpus import GPUS
-from edgert_compiler.targets import host_target
+from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.codegen.cpu.build import build_program
+from edgert_compiler.codegen.gpu.build import build_opencl_program
+from edgert_compiler.codegen.gpu.choices import choices
+from edgert_compiler.targets.cpus import host_target
+from edgert_compiler.targets.gpus import GPUS
 
 
 def any_choices(seed):

@@ -11,9 +11,9 @@ import edgert
 import edgert_cli
 from edgert.binding import native
 from edgert.manifest import Preprocessing
-from edgert_compiler.opencl import memory
-from edgert_compiler.opencl.kernel import Choice, Strip
-from edgert_compiler.program import Kind
+from edgert_compiler.codegen.common.program import Kind
+from edgert_compiler.codegen.gpu import memory
+from edgert_compiler.codegen.gpu.kernel import Choice, Strip
 from edgert_models.onnx_builder import OnnxBuilder
 from gpu.harness import any_choices, compiled
 from kernels.harness import SEEDS, imported

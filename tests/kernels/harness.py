@@ -10,11 +10,11 @@ import onnx
 
 import edgert
 from edgert.manifest import Description
-from edgert_compiler.build import build_program
-from edgert_compiler.bundle import write_bundle
+from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.frontends import import_model
 from edgert_compiler.schedule.fusion import runs_ending_at
-from edgert_compiler.targets import find_target, host_target
+from edgert_compiler.targets.cpus import find_target, host_target
 from support import run_emulated
 
 # A longer search: EDGERT_TEST_SEEDS=50 pytest tests/kernels

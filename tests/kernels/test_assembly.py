@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import zoo
 from benchmarks.hot_loops import assembly, inner_loops, multiply_adds, product_loops
-from edgert_compiler.targets import TARGETS
+from edgert_compiler.targets.cpus import TARGETS
 from edgert_models.onnx_builder import OnnxBuilder
 from kernels.harness import imported
 

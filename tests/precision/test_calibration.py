@@ -13,13 +13,13 @@ import edgert
 from edgert.binding.contents import read_manifest
 from edgert_cli import main
 from edgert_cli.machines.local import LocalMachine
-from edgert_compiler import build
+from edgert_compiler.codegen.cpu import build
 from edgert_compiler.compile import compile_model
 from edgert_compiler.graph.nodes import IntegerConv
 from edgert_compiler.quantise.precision import Prover
 from edgert_compiler.quantise.similarity import similarity
-from edgert_compiler.sample import picture
-from edgert_compiler.targets import host_target
+from edgert_compiler.targets.cpus import host_target
+from edgert_compiler.tasks.sample import picture
 from edgert_models.layers import Layers
 from precision.harness import SMALL_USAGE, edgert_compile, small_network, weights
 from support import need, run_emulated

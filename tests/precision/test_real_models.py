@@ -16,7 +16,7 @@ from edgert.pictures.picture import Picture
 from edgert.preprocessing import fit
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
-from edgert_compiler.sample import preprocess
+from edgert_compiler.tasks.sample import preprocess
 from precision.harness import cosines, integer_and_all_convolutions, unit
 from support import ROOT, run_emulated
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgert_compiler.bundle import write_archive, write_bundle
-from edgert_compiler.program import Argument, DeviceCode, Flag, Kind, Result, Space, Step
+from edgert_compiler.bundle.writer import write_archive, write_bundle
+from edgert_compiler.codegen.common.program import Argument, DeviceCode, Flag, Kind, Result, Space, Step
 from runtime import toys
 from runtime.native_builds import build, sanitized
 from runtime.test_bundle import members_of

@@ -16,9 +16,9 @@ import pytest
 import edgert
 from edgert.binding.contents import read_manifest
 from edgert.binding.native import host_target, verify
-from edgert_compiler import bundle
-from edgert_compiler.program import Argument, Space
-from edgert_compiler.targets import TARGETS
+from edgert_compiler.bundle import writer as bundle
+from edgert_compiler.codegen.common.program import Argument, Space
+from edgert_compiler.targets.cpus import TARGETS
 from runtime import toys
 from runtime.toy_programs import DESCRIPTION, SIZE, blur_program
 

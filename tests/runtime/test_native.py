@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from edgert_compiler.bundle import write_bundle
+from edgert_compiler.bundle.writer import write_bundle
 from runtime import toys
 from runtime.fuzz_bundle import bundle_fuzzer
 from runtime.native_builds import build, sanitized

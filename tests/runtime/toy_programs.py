@@ -10,9 +10,9 @@ import numpy as np
 
 from edgert.manifest import Description, Preprocessing, Tensor
 from edgert_cli.machines.cross import zig_target
-from edgert_compiler.bundle import write_bundle
-from edgert_compiler.program import Argument, Program, Space, Step
-from edgert_compiler.targets import find_target
+from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.codegen.common.program import Argument, Program, Space, Step
+from edgert_compiler.targets.cpus import find_target
 from runtime.toys import COLUMNS, ROWS, SHAPE, blurred, random_input, weights_for
 
 SIZE = ROWS * COLUMNS * 4

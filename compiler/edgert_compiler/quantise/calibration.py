@@ -8,7 +8,7 @@ import numpy as np
 
 from ..graph.nodes import Array, Conv, Export, Formula, Graph, Import, Node, Value
 from ..graph.passes import drop_unused
-from ..targets import Target
+from ..targets.cpus import Target
 from .algebra import ONE, ZERO, affine
 from .integers import Grid, can_be_integer
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..checking import loaded_probe
+from ..checking.comparing import loaded_probe
+from ..codegen.cpu.neon.by_lane import HALF_RUN
+from ..codegen.cpu.winograd import suits_winograd
 from ..graph.nodes import RESULT, Apply, Array, Conv, Export, GlobalPool, Graph, Import, Map, Node, Value, substitute
 from ..graph.passes import drop_unused
-from ..kernels.neon.by_lane import HALF_RUN
-from ..kernels.winograd import suits_winograd
-from ..targets import Target, host_target
+from ..targets.cpus import Target, host_target
 
 # The range that suits a tensor's largest magnitude. It leaves room for inputs unlike the sample, and Winograd's sums.
 _LEAST, _MOST = 64 * float(np.finfo(np.float16).smallest_normal), float(np.finfo(np.float16).max) / 16

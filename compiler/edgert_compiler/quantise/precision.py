@@ -11,15 +11,15 @@ from edgert.detectors import FAMILIES
 from edgert.errors import Error
 from edgert.manifest import Agreement, Preprocessing
 
-from ..build import Narrowing, choose_numbers
-from ..checking import build_model, loaded, loaded_probe, relative_error
+from ..checking.comparing import build_model, loaded, loaded_probe, relative_error
+from ..codegen.common.program import Program
+from ..codegen.cpu.build import Narrowing, choose_numbers
+from ..codegen.cpu.stage import ceil_div
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
 from ..graph.nodes import Array
-from ..kernels.stage import ceil_div
-from ..program import Program
-from ..sample import Sample, preprocess
-from ..targets import Target, host_target
+from ..targets.cpus import Target, host_target
+from ..tasks.sample import Sample, preprocess
 from .calibration import Calibration, calibrate, observing
 from .halves import use_halves
 from .pictures import read_pictures

@@ -6,10 +6,10 @@ that, until the two results are as far apart as either is from fp32.
 
 from collections.abc import Sequence
 
+from ..codegen.cpu.winograd import suits_winograd
 from ..graph import nodes
 from ..graph.nodes import RESULT, Apply, Conv, GlobalPool, Graph, Node, Pool, Resample, Value, terms
-from ..kernels.winograd import suits_winograd
-from ..targets import Target
+from ..targets.cpus import Target
 
 TIGHT = 1e-3  # of the largest output: the last bits of floats differ
 _LAST_ROUNDING = 0.02  # an output may be one step away

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..build import choose_numbers
-from ..checking import loaded_probe
+from ..checking.comparing import loaded_probe
+from ..codegen.cpu.build import choose_numbers
 from ..graph.nodes import RESULT, Apply, Array, Conv, Graph, Import, Map, Node, Shuffle, Value, substitute
-from ..targets import host_target
+from ..targets.cpus import host_target
 from .calibration import Calibration
 
 Outputs = list[Array]

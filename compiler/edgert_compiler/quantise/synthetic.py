@@ -9,7 +9,7 @@ import numpy as np
 from edgert.detectors import FAMILIES
 
 from ..graph.nodes import Array
-from ..sample import picture
+from ..tasks.sample import picture
 
 _SIDE = 112  # a face is drawn in the coordinates of an aligned one, with points as x + yj
 _LANDMARKS = np.array([38 + 52j, 74 + 52j, 56 + 72j, 42 + 92j, 70 + 92j])

@@ -1,7 +1,7 @@
 """Places every intermediate tensor in one arena. Tensors that are never alive together share memory."""
 
+from ..codegen.common.program import ALIGNMENT
 from ..graph.nodes import Value
-from ..program import ALIGNMENT
 
 
 def aligned(size: int) -> int:

@@ -4,18 +4,18 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ..codegen.cpu import boundary, channelwise, mixing, rearrange
+from ..codegen.cpu.arithmetic import arithmetic_for
+from ..codegen.cpu.conv import DirectConv
+from ..codegen.cpu.integer_conv import DirectIntegerConv
+from ..codegen.cpu.integer_winograd import IntegerWinograd, exact_sides
+from ..codegen.cpu.pipeline import Pipeline
+from ..codegen.cpu.product import product_cost, tile_shapes
+from ..codegen.cpu.stage import Stage, Tile, ceil_div
+from ..codegen.cpu.winograd import SIDES, Winograd, suits_winograd, winograd_arithmetic
 from ..graph import nodes
 from ..graph.nodes import Conv, Graph, Import, IntegerConv, Node, Value
-from ..kernels import boundary, channelwise, mixing, rearrange
-from ..kernels.arithmetic import arithmetic_for
-from ..kernels.conv import DirectConv
-from ..kernels.integer_conv import DirectIntegerConv
-from ..kernels.integer_winograd import IntegerWinograd, exact_sides
-from ..kernels.pipeline import Pipeline
-from ..kernels.product import product_cost, tile_shapes
-from ..kernels.stage import Stage, Tile, ceil_div
-from ..kernels.winograd import SIDES, Winograd, suits_winograd, winograd_arithmetic
-from ..targets import Target
+from ..targets.cpus import Target
 
 _CHANNELWISE_CHUNK = 64  # channels, when a step is divided by channels and has no dense stage to set the chunk
 

@@ -2,10 +2,10 @@
 
 import functools
 
+from ..codegen.cpu.pipeline import Pipeline
+from ..codegen.cpu.stage import FLOAT, Stage, ceil_div
 from ..graph.nodes import Apply, Formula, Value
-from ..kernels.pipeline import Pipeline
-from ..kernels.stage import FLOAT, Stage, ceil_div
-from ..targets import Target
+from ..targets.cpus import Target
 
 _CALL = 80  # entering a stage's function
 _HAND_OVER = 2500  # threads meeting at the end of a step

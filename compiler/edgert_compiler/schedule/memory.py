@@ -4,8 +4,8 @@ import numpy as np
 
 from edgert.errors import Error
 
+from ..codegen.common.program import ALIGNMENT, Argument, Space
 from ..graph.nodes import Graph, Value
-from ..program import ALIGNMENT, Argument, Space
 from .arena import aligned, plan_arena
 
 _MOST_ELEMENTS = 2**31 - 1  # kernels index with 32 bits

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from edgert.errors import Error
 
+from ..codegen.gpu.build import Chooser
+from ..codegen.gpu.choices import likeliest
+from ..codegen.gpu.kernel import Choice as GpuChoice
 from ..graph.nodes import Graph, Node
-from ..opencl.build import Chooser
-from ..opencl.choices import likeliest
-from ..opencl.gpus import Gpu
-from ..opencl.kernel import Choice as GpuChoice
 from ..schedule.choices import Choice, Steps
 from ..schedule.fusion import cheapest_steps
-from ..targets import Target
+from ..targets.cpus import Target
+from ..targets.gpus import Gpu
 from .cpu import chain_key, choices_of
 from .file import TuningFile
 from .opencl import choice_of, node_key

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
-from ..build import assemble, plan_steps
+from ..codegen.common.program import Program
+from ..codegen.cpu.build import assemble, plan_steps
+from ..codegen.cpu.stage import Tile
 from ..graph.nodes import Conv, Generic, Graph, Node
-from ..kernels.stage import Tile
-from ..program import Program
 from ..schedule.choices import Choice, Steps
 from ..schedule.fusion import chains, cheapest_steps, ranked_choices, split
-from ..targets import Target
+from ..targets.cpus import Target
 from .file import Plan, Plans
 
 _DOUBT = 0.1  # how far the cost model may be out, as a standard deviation of the logarithm

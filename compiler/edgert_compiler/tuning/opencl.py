@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+from ..codegen.common.program import Program
+from ..codegen.gpu import precision
+from ..codegen.gpu.build import Launch, assemble, plan_steps
+from ..codegen.gpu.choices import choices, cost, likeliest
+from ..codegen.gpu.kernel import Choice
 from ..graph.nodes import Array, Generic, Graph, Node
-from ..opencl import precision
-from ..opencl.build import Launch, assemble, plan_steps
-from ..opencl.choices import choices, cost, likeliest
-from ..opencl.gpus import Gpu
-from ..opencl.kernel import Choice
-from ..program import Program
-from ..targets import Target
+from ..targets.cpus import Target
+from ..targets.gpus import Gpu
 from .cpu import chain_key
 from .file import Plan, Plans
 

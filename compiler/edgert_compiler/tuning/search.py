@@ -14,7 +14,7 @@ import numpy as np
 
 from edgert.machine import Machine
 
-from ..program import Program
+from ..codegen.common.program import Program
 from .file import Plan, Plans, TuningFile
 
 _ROUNDS = 3  # of measuring each bundle in turn; a machine's speed drifts, so a winner must win them all

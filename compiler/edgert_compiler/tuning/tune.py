@@ -7,16 +7,16 @@ from edgert.errors import Error
 from edgert.machine import Machine
 from edgert.manifest import Description
 
-from ..build import choose_numbers
-from ..bundle import write_bundle
-from ..describing import Usage, choose_preprocessing, choose_task
+from ..bundle.writer import write_bundle
+from ..codegen.common.program import Program
+from ..codegen.cpu.build import choose_numbers
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
-from ..opencl.gpus import find_gpu
-from ..program import Program
 from ..quantise.precision import Prover, Request
-from ..sample import make_sample
-from ..targets import find_target
+from ..targets.cpus import find_target
+from ..targets.gpus import find_gpu
+from ..tasks.describing import Usage, choose_preprocessing, choose_task
+from ..tasks.sample import make_sample
 from .cpu import CpuSpace
 from .file import TuningFile
 from .opencl import GpuSpace

@@ -1,0 +1,1 @@
+"""From programs to the file that a board loads."""

@@ -1,0 +1,1 @@
+"""Proves compiled programs against the source model."""

@@ -1,0 +1,1 @@
+"""From scheduled steps to kernels and a plan, for CPUs and for GPUs."""

@@ -1,0 +1,193 @@
+"""The number formats that a product runs in. Each says how a panel is packed, what fits and how a step is computed.
+
+A step takes one 32-bit lane's worth of a pixel's channels, or one channel where those are halves.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ...graph.nodes import Array
+from ...targets.cpus import Core, Target
+from . import tir
+from .neon.by_lane import ByLane, HalfByLane
+from .neon.in_order import InOrder
+from .neon.loop import Loop
+from .neon.paired import PRODUCTS, Paired
+from .tir import Expr, Pointer, T
+from .vector_math import multiply_add
+
+_LATENCY = 8  # in slots: fewer independent sums than this leave the multipliers waiting
+
+
+class Float:
+    sums = "float32"
+    channels_per_step = 1
+    weight_bytes = 4  # for each output channel and step
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def step_words(self, vectors: int) -> int:
+        return vectors * self.target.lanes * self.weight_bytes // 4
+
+    def pack(self, panel: Array) -> Array:
+        """From any number of axes, then input channels, then output channels."""
+        return panel.astype(np.float32)
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        """NEON multiplies by lane, and so holds each pixel in a register. x86 broadcasts through one."""
+        odd_bank = self.target.architecture == "aarch64" and pixels % 2
+        return pixels * vectors + vectors + (pixels + odd_bank * self.target.in_order if self.target.neon else 1)
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        """In slots. `streams` says that the panel is too large for L1."""
+        sums = pixels * vectors
+        if self.target.neon:
+            return max(sums, _LATENCY) + 0.8 * (vectors + pixels / 4) + 0.5 * vectors * streams
+        bound = max(sums, _LATENCY * 1.15, 1.15 * (pixels + vectors), 1.1 * self.weight_bytes * vectors * streams)
+        return bound + 0.12 * (pixels + vectors) + 0.2 * vectors * streams
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return InOrder if core.in_order else ByLane
+
+    def load_weights(self, panel: Pointer, vector: int) -> Expr:
+        return panel.load(vector * self.target.lanes, self.target.lanes)
+
+    def spread(self, scalar: Expr) -> Expr:
+        return tir.bind(tir.splat(scalar, self.target.lanes))
+
+    def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
+        return multiply_add(pixel, weights, total)
+
+
+class HalfWeights(Float):
+    """Float arithmetic on weights that are stored as halves."""
+
+    weight_bytes = 2
+
+    def pack(self, panel: Array) -> Array:
+        return panel.astype(np.float16, order="C").view(np.float32)
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        return super().step_cost(pixels, vectors, streams) + (0.8 if self.target.neon else 0.3) * vectors
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return partial(InOrder if core.in_order else ByLane, kind="float16")
+
+    def load_weights(self, panel: Pointer, vector: int) -> Expr:
+        lanes = self.target.lanes
+        words = panel.load(vector * lanes // 2, lanes // 2)
+        return tir.bind(T.reinterpret(tir.vector_type(lanes, "float16"), words).astype(tir.vector_type(lanes)))
+
+
+class Half(HalfWeights):
+    """Half arithmetic over short runs, whose sums are added up as floats."""
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        return pixels * vectors + pixels + -(-vectors // 2) * (pixels + 1)
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        pairs = -(-vectors // 2)
+        return max(pixels * pairs, _LATENCY) + pixels * vectors / 16 + 0.8 * (pairs + pixels / 8)
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return HalfByLane
+
+
+class Dot(Float):
+    """Four products of bytes in one instruction: VNNI or `sdot`."""
+
+    sums = "int32"
+    channels_per_step = 4
+
+    def pack(self, panel: Array) -> Array:
+        steps = panel.astype(np.int8).reshape(-1, 4, panel.shape[-1])
+        return np.ascontiguousarray(steps.transpose(0, 2, 1)).view(np.float32)
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return partial(ByLane, kind="int8")
+
+    def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
+        operands = (T.reinterpret("int8x64", each) for each in (pixel, weights))
+        return T.call_llvm_pure_intrin("int32x16", "llvm.x86.avx512.vpdpbusd.512", total, *operands)
+
+
+class PairedBytes(Dot):
+    def pack(self, panel: Array) -> Array:
+        halves = panel.astype(np.int8).reshape(-1, 2, 2, panel.shape[-1] // 4, 4)
+        return np.ascontiguousarray(halves.transpose(0, 3, 1, 4, 2)).ravel().view(np.float32)
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        return pixels * vectors + vectors + pixels * (2 if self.target.architecture == "aarch64" else 1) + PRODUCTS
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        return 3 * PRODUCTS * -(-pixels * vectors // PRODUCTS) + 1.5 * pixels + 0.8 * vectors + 2
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return Paired
+
+
+class WidenedBytes(Dot):
+    """AVX2's own byte product saturates, so even and odd bytes are widened to 16 bits first."""
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        return pixels * vectors + 2 * vectors + 4
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        return 0.7 * (4 * pixels * vectors + 3 * vectors + 2 * pixels) + 1
+
+    def load_weights(self, panel: Pointer, vector: int) -> Expr:
+        return self._halves(T.reinterpret("int16x16", super().load_weights(panel, vector)), "int16")
+
+    def spread(self, scalar: Expr) -> Expr:
+        return self._halves(T.reinterpret("uint16x16", super().spread(scalar)), "uint16")
+
+    @staticmethod
+    def _halves(words: Expr, dtype: str) -> list[Expr]:
+        eight = tir.splat(tir.tirx.const(8, dtype), 16)
+        return [tir.bind(T.reinterpret("int16x16", half)) for half in ((words << eight) >> eight, words >> eight)]
+
+    def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
+        for pair in zip(pixel, weights, strict=True):
+            total = total + T.call_llvm_pure_intrin("int32x8", "llvm.x86.avx2.pmadd.wd", *pair)
+        return total
+
+
+class Shorts(Float):
+    """Two products of 16-bit integers for each lane, for Winograd's transformed bytes. The sums may wrap."""
+
+    sums = "int32"
+    channels_per_step = 2
+
+    def pack(self, panel: Array) -> Array:
+        if self.target.neon:  # a vector holds four output channels' first weights, and then their second ones
+            steps = panel.reshape(-1, 2, panel.shape[-1] // 4, 4).transpose(0, 2, 1, 3)
+        else:
+            steps = panel.reshape(-1, 2, panel.shape[-1], 1).transpose(0, 2, 1, 3)
+        return steps.astype(np.int16, order="C").ravel().view(np.float32)
+
+    def registers(self, pixels: int, vectors: int) -> int:
+        if self.target.architecture == "armv7l" and pixels > 4:  # only eight of its registers offer 16-bit lanes
+            return 2 * self.target.registers
+        return super().registers(pixels, vectors) + (self.target.lanes == 8)
+
+    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        second_instruction = 1 if self.target.neon else 0 if self.target.dot_product else 0.4
+        return super().step_cost(pixels, vectors, streams) + second_instruction * pixels * vectors
+
+    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+        return partial(InOrder if core.in_order else ByLane, kind="int16")
+
+    def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
+        operands = [T.reinterpret(tir.vector_type(2 * self.target.lanes, "int16"), each) for each in (pixel, weights)]
+        if self.target.dot_product:
+            return T.call_llvm_pure_intrin("int32x16", "llvm.x86.avx512.vpdpwssd.512", total, *operands)
+        return tir.wrapping("add", total, T.call_llvm_pure_intrin("int32x8", "llvm.x86.avx2.pmadd.wd", *operands))
+
+
+def arithmetic_for(source: str, weights: str, target: Target) -> Float:
+    if source == "int8":
+        return (Dot if target.dot_product else PairedBytes if target.neon else WidenedBytes)(target)
+    return (Half if source == "float16" else HalfWeights if weights == "float16" else Float)(target)

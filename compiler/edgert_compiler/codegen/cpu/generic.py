@@ -1,0 +1,49 @@
+"""Turns a function from TOPI into a kernel, with no schedule beyond what LLVM finds."""
+
+import re
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+
+from ...graph.nodes import Generic, Value, unsupported_operator
+from . import tir
+from .module import KernelModule
+
+_NEEDS_TVM_RUNTIME = re.compile(r"call_packed|T\.parallel|tvm_stack_")
+
+
+def temporaries(operation: Generic) -> list[Value]:
+    """The function's intermediates. They live in the arena, because a large softmax would overflow the stack."""
+    return [Value(tuple(map(int, buffer.shape)), str(buffer.dtype)) for buffer in _root_buffers(operation.function)]
+
+
+def _root_buffers(function: Any) -> list[Any]:
+    return list(function.body.block.alloc_buffers) if isinstance(function.body, s_tir.SBlockRealize) else []
+
+
+def emit_generic(operation: Generic, module: KernelModule) -> str:
+    """Its arguments are the node's sources, its outputs and `temporaries`."""
+    function = operation.function
+    if _NEEDS_TVM_RUNTIME.search(function.script()):
+        raise unsupported_operator(operation.name)
+    body, extra = function.body, _root_buffers(function)
+    if extra:
+        body = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body.block.body))
+    blocks, loops = s_tir.transform, tirx.transform
+    lower = tvm.transform.Sequential([
+        loops.BindTarget(module.llvm), blocks.LowerInitBlock(), blocks.PlanAndUpdateBufferAllocationLocation(),
+        blocks.ConvertBlocksToOpaque(), blocks.CompactBufferAllocation(), blocks.LowerMatchBuffer(),
+        blocks.LowerOpaqueBlock(), loops.FlattenBuffer(), loops.NarrowDataType(32), loops.VectorizeLoop(),
+        loops.StmtSimplify(), loops.LowerIntrin(),
+    ])  # fmt: skip
+    function = tirx.PrimFunc([*function.params, *extra], body).with_attr("global_symbol", "generic")
+    try:
+        function = lower(tvm.IRModule({"generic": function}))["generic"]
+    except tvm.error.InternalError as error:
+        raise unsupported_operator(operation.name) from error
+    buffers = list(function.params)
+    pointers = [tirx.Var(b.name, tvm.ir.PointerType(tvm.ir.PrimType(str(b.dtype)), "global")) for b in buffers]
+    declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)]
+    inner = module.add(tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, function.body])), "generic")
+    return module.kernel(lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(len(buffers)))))

@@ -1,0 +1,58 @@
+"""Cuts a row into register tiles. Tiles at the edges get code of their own, so that padding costs nothing."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...graph.nodes import Axis
+from . import tir
+from .tir import Expr
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring tiles that share their code."""
+
+    start: int
+    tiles: int
+    pixels: int
+    inside: tuple[tuple[int, ...], ...]  # for each tap, the pixels of the tile for which it is not padding
+
+
+def even_parts(total: int, most: int) -> list[int]:
+    """The fewest parts of at most `most`, as equal as can be: 14 by 6 is 5, 5, 4, which leaves no tiny tile."""
+    count = -(-total // most)
+    return [total // count + (part < total % count) for part in range(count)]
+
+
+def row_runs(width: int, most: int, axis: Axis, source_width: int) -> list[Run]:
+    def inside(start: int, pixels: int) -> tuple[tuple[int, ...], ...]:
+        return tuple(
+            tuple(x for x in range(pixels) if 0 <= axis.position(start + x, tap) < source_width)
+            for tap in range(axis.size)
+        )
+
+    parts = even_parts(width, most)
+    tiles = zip(itertools.accumulate(parts, initial=0), parts, strict=False)
+    runs = []
+    for (pixels, taps), alike in itertools.groupby(tiles, lambda tile: (tile[1], inside(*tile))):
+        starts = [start for start, _ in alike]
+        runs.append(Run(starts[0], len(starts), pixels, taps))
+    return runs
+
+
+def each_tile(runs: list[Run]) -> Iterator[tuple[Run, Expr]]:
+    """Emits the caller's code once for each run, in a loop that gives each tile's first pixel."""
+    for run in runs:
+        with tir.loop(0, run.tiles) as tile:
+            yield run, tir.bind(run.start + tile * run.pixels)
+
+
+def each_pixel_block(width: int, block: int) -> Iterator[tuple[Expr, int]]:
+    """Emits the caller's code for whole blocks and then for what is left, giving each block's start and size."""
+    whole, rest = divmod(width, block)
+    if whole:
+        with tir.loop(0, whole) as number:
+            yield tir.bind(number * block), block
+    if rest:
+        yield whole * block, rest

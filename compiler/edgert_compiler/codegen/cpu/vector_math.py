@@ -1,0 +1,127 @@
+"""The elementwise functions that epilogues are made of. Each passes a NaN in its first argument on."""
+
+import math
+
+from tvm import tirx
+
+from ...targets.cpus import Target
+from .tir import Expr, T, bind, lanes_of, splat, vector_type
+
+# 2**x on [-0.5, 0.5], highest power first: a least-squares fit at Chebyshev nodes, within 1e-7.
+_EXP2 = (1.3267e-3, 9.67546e-3, 5.550743e-2, 2.4022122e-1, 6.9314695e-1, 1.00000007)
+# Odd functions as x * P(x²) / Q(x²) up to a limit, past which they are ±1: minimax fits, within 4e-7 of each value.
+_ERF = (
+    3.92,
+    (2.0501007e-6, 2.848812e-4, 3.7655475e-3, 5.2748512e-2, 0.19040484, 1.1283791),
+    (3.8091773e-5, 1.1625187e-3, 1.4969079e-2, 0.11410844, 0.50207464, 1.0),
+)
+_TANH = (
+    8.7,
+    (1.3897896e-8, 2.0994037e-5, 3.518757e-3, 0.13400478, 1.0),
+    (7.9966396e-7, 3.3236688e-4, 2.5964944e-2, 0.46733798, 1.0),
+)
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+
+
+def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
+    return T.call_llvm_pure_intrin(str(a.ty), "llvm.fma", a, b, c)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Expr) -> Expr:
+    series = splat(coefficients[0], lanes_of(x))
+    for coefficient in coefficients[1:]:
+        series = multiply_add(series, x, splat(coefficient, lanes_of(x)))
+    return bind(series)
+
+
+def _avx512(instruction: str, *arguments: Expr) -> Expr:
+    return T.call_llvm_pure_intrin("float32x16", f"llvm.x86.avx512.mask.{instruction}.ps.512", *arguments)
+
+
+class VectorMath:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def add(self, a: Expr, b: Expr) -> Expr:
+        return tirx.Add(a, b)
+
+    def subtract(self, a: Expr, b: Expr) -> Expr:
+        return tirx.Sub(a, b)
+
+    def multiply(self, a: Expr, b: Expr) -> Expr:
+        return tirx.Mul(a, b)
+
+    def affine(self, x: Expr, scale: Expr, shift: Expr) -> Expr:
+        return multiply_add(x, scale, shift)
+
+    def divide(self, a: Expr, b: Expr) -> Expr:
+        return tirx.Div(a, b)
+
+    def maximum(self, a: Expr, b: Expr) -> Expr:
+        return T.call_llvm_pure_intrin(str(a.ty), "llvm.maximum", a, b) if self._target.neon else tirx.Max(b, a)
+
+    def minimum(self, a: Expr, b: Expr) -> Expr:
+        return T.call_llvm_pure_intrin(str(a.ty), "llvm.minimum", a, b) if self._target.neon else tirx.Min(b, a)
+
+    def round(self, x: Expr) -> Expr:
+        """To the nearest even integer."""
+        if self._target.architecture != "armv7l":
+            return T.call_llvm_pure_intrin(str(x.ty), "llvm.roundeven", x)
+        # Beyond 2**22 this is out by a unit or two, but every rounding here is followed by a clamp to 8 bits.
+        return tirx.Sub(bind(tirx.Add(x, splat(ROUNDER, 4))), splat(ROUNDER, 4))
+
+    def prelu(self, x: Expr, slope: Expr) -> Expr:
+        return tirx.Select(x < splat(0, lanes_of(x)), x * slope, x)
+
+    def sqrt(self, x: Expr) -> Expr:
+        return T.call_llvm_pure_intrin(str(x.ty), "llvm.sqrt", x)
+
+    def erf(self, x: Expr) -> Expr:
+        return self._saturating(x, *_ERF)
+
+    def tanh(self, x: Expr) -> Expr:
+        return self._saturating(x, *_TANH)
+
+    def exp(self, x: Expr) -> Expr:
+        """At its limits the scale is 0 and infinity. It is one power short, so that 2**127.9 is finite."""
+        series, scale = self._power_of_two(x * splat(math.log2(math.e), lanes_of(x)), -126, 129, less=1)
+        return bind(series + series) * scale
+
+    def gate(self, value: Expr, x: Expr) -> Expr:
+        """`value * sigmoid(x)`."""
+        lanes = lanes_of(x)
+        power = bind(x * splat(-math.log2(math.e), lanes))
+        if lanes == 16:  # AVX-512 splits a float, and scales by a power of two, in one saturating instruction each
+            every_lane, nearest, current_rounding = tirx.const(0xFFFF, "uint16"), 8, 4
+            fraction = bind(_avx512("reduce", power, nearest, power, every_lane, current_rounding))
+            series = _polynomial(_EXP2, fraction)
+            raised = _avx512("scalef", series, power - fraction, power, every_lane, current_rounding)
+            return self._over(value, raised + splat(1, lanes))
+        return self._over(value, bind(multiply_add(*self._power_of_two(power, -120, 120), splat(1, lanes))))
+
+    def _clamp(self, x: Expr, low: float, high: float) -> Expr:
+        return bind(self.minimum(bind(self.maximum(bind(x), splat(low, lanes_of(x)))), splat(high, lanes_of(x))))
+
+    def _power_of_two(self, power: Expr, low: int, high: int, less: int = 0) -> tuple[Expr, Expr]:
+        """Two factors of `2 ** (power - less)`: one near 1, and one that is exact."""
+        lanes, power = lanes_of(power), self._clamp(power, low, high)
+        rounded = bind(tirx.Add(power, splat(ROUNDER, lanes)))
+        fraction = bind(tirx.Sub(power, tirx.Sub(rounded, splat(ROUNDER, lanes))))
+        exponent = T.reinterpret(vector_type(lanes, "uint32"), rounded) + splat(tirx.const(127 - less, "uint32"), lanes)
+        scale = T.reinterpret(str(power.ty), exponent << splat(tirx.const(23, "uint32"), lanes))
+        return _polynomial(_EXP2, fraction), scale
+
+    def _saturating(self, x: Expr, limit: float, above: tuple[float, ...], below: tuple[float, ...]) -> Expr:
+        x = self._clamp(x, -limit, limit)
+        square = bind(x * x)
+        # Rounding must not take it past ±1, where a later root or logarithm would give NaN.
+        return self._clamp(self._over(x * _polynomial(above, square), _polynomial(below, square)), -1, 1)
+
+    def _over(self, value: Expr, divisor: Expr) -> Expr:
+        if self._target.architecture != "armv7l":
+            return tirx.Div(value, divisor)
+        # 32-bit NEON cannot divide. Two Newton steps take its estimate to full precision.
+        inverse = bind(T.call_llvm_pure_intrin(str(divisor.ty), "llvm.arm.neon.vrecpe", divisor))
+        for _ in range(2):
+            inverse = bind(inverse * T.call_llvm_pure_intrin(str(divisor.ty), "llvm.arm.neon.vrecps", divisor, inverse))
+        return value * inverse

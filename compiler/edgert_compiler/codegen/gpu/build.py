@@ -1,0 +1,202 @@
+"""From a Relax module to a program that runs on an OpenCL device, and on the CPU what has no kernel there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from edgert.manifest import Preprocessing
+
+from ...graph import nodes
+from ...graph.from_relax import lower_graph
+from ...graph.nodes import Array, Conv, Export, Generic, Graph, Import, Node, Value
+from ...schedule.memory import Memory
+from ...targets.cpus import Target
+from ...targets.gpus import Gpu
+from ..common.program import ALIGNMENT, Argument, DeviceCode, Flag, Kind, Program, Result, Space, Step
+from ..cpu.build import Work, compile_kernels, generic_work, named_tensors
+from ..cpu.linker import link
+from . import boundary, channelwise, conv, mixing, precision, rearrange
+from .choices import likeliest, work_group
+from .kernel import Choice, Kernel, pitch
+from .language import generate
+from .memory import DeviceMemory
+from .winograd import Winograd
+
+HALF_TOLERANCE = 0.05  # of the largest output
+
+Chooser = Callable[[Graph, Gpu], Sequence[Choice]]  # one choice for each node
+
+
+def likeliest_choices(graph: Graph, gpu: Gpu) -> list[Choice]:
+    return [likeliest(node, gpu) for node in graph.nodes]
+
+
+def build_opencl_program(
+    module: tvm.IRModule,
+    target: Target,
+    gpu: Gpu,
+    *,
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    preprocessing: Preprocessing | None = None,
+    halves_for: Sequence[Array] | None = None,
+    tuning: Chooser | None = None,
+) -> Program:
+    """As `build.build_program`. Given sample inputs as `halves_for`, it stores as float16 all that then fits."""
+    graph, half = lower_graph(module, preprocessing), halves_for is not None
+    if halves_for is not None:
+        precision.store_images_as_halves(graph, halves_for)
+    plan = plan_steps(graph, gpu, (tuning or likeliest_choices)(graph, gpu), half)
+    return assemble(graph, plan, target, gpu, half, input_names, output_names)
+
+
+@dataclass(frozen=True)
+class Launch:
+    node: Node
+    kernel: Kernel
+    group: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Copy:
+    kind: Kind
+    value: Value
+    flags: Flag = Flag.NONE
+
+
+Planned = Launch | Copy | Work
+
+
+def kernels_of(node: Node, choice: Choice, half: bool) -> list[Kernel]:
+    match operation := node.operation:
+        case Conv():
+            weight_type = precision.weight_type(operation) if half else "float32"
+            if operation.depthwise:
+                return [channelwise.depthwise(node, operation, choice, weight_type)]
+            if choice.winograd:
+                return Winograd(node, operation, choice, weight_type).kernels()
+            return conv.direct(node, operation, choice, weight_type)
+        case nodes.Pool():
+            return [channelwise.pooling(node, operation, choice)]
+        case nodes.GlobalPool():
+            return channelwise.global_pooling(node, operation)
+        case nodes.Reduce():
+            return [mixing.reducing(node, operation)]
+        case nodes.MatMul():
+            return [mixing.multiplying(node)]
+        case nodes.Map():
+            return [channelwise.elementwise(node, operation, choice)]
+        case nodes.Shuffle():
+            return [rearrange.shuffling(node, operation)]
+        case nodes.Resample():
+            return [rearrange.resampling(node, operation)]
+        case Import(picture=None):
+            return [boundary.importing(node, operation)]
+        case Import(picture=Preprocessing() as picture):
+            pixels = Value((*node.output.shape[1:3], 3), "uint8")
+            return [boundary.importing(node, operation), boundary.importing_pixels(node, picture, pixels)]
+    assert isinstance(operation, Export)
+    return [boundary.exporting(node, operation)]
+
+
+def _in_phases(graph: Graph) -> list[Node]:
+    """Each change from the device to the CPU costs a wait, so each side does all that it can before handing over."""
+    phases: dict[Value, int] = {}
+    for node in graph.nodes:
+        latest = max((phases.get(value, 0) for value in node.inputs), default=0)
+        phases.update(dict.fromkeys(node.outputs, latest + (latest % 2 == isinstance(node.operation, Generic))))
+    return sorted(graph.nodes, key=lambda node: phases[node.output])
+
+
+def plan_steps(graph: Graph, gpu: Gpu, choices: Sequence[Choice], half: bool) -> list[Planned]:
+    chosen, on_device = dict(zip(graph.nodes, choices, strict=True)), set[Value]()
+    for_cpu = {value for node in graph.nodes if isinstance(node.operation, Generic) for value in node.sources}
+    plan: list[Planned] = []
+    for node in _in_phases(graph):
+        if isinstance(node.operation, Generic):
+            plan.append(generic_work(node, node.operation))
+            continue
+        for kernel in kernels_of(node, chosen[node], half):
+            missing = [value for value in kernel.values[1:] if value.data is None and value not in on_device]
+            plan += [Copy(Kind.UPLOAD, value, kernel.flags) for value in missing]
+            plan.append(Launch(node, kernel, work_group(kernel.size, gpu, chosen[node].group)))
+            on_device.update(kernel.values)
+        if node.output in for_cpu or node.output in graph.outputs:
+            may_overflow = half and node.output.dtype == "float32"
+            plan.append(Copy(Kind.DOWNLOAD, node.output, Flag.FINITE if may_overflow else Flag.NONE))
+    return plan
+
+
+def _source(launches: list[Launch]) -> tuple[list[str], str]:
+    """Each launch's symbol, and the text of them all. Drivers build slowly, so equal kernels are written once."""
+    functions: dict[str, Any] = {}
+    symbols = []
+    for launch in launches:
+        function = launch.kernel.function()
+        alike = (name for name, other in functions.items() if tvm_ffi.structural_equal(function, other))
+        symbols.append(next(alike, f"{launch.kernel.family}_{len(functions)}"))
+        functions.setdefault(symbols[-1], function)
+    return symbols, generate(functions)
+
+
+def _host_values(each: Planned) -> list[Value]:
+    if isinstance(each, Copy):
+        return [] if each.flags == Flag.FROM_PIXELS else [each.value]
+    return each.values if isinstance(each, Work) else []
+
+
+def _device_values(each: Planned) -> list[Value]:
+    if isinstance(each, Copy):
+        return [each.value]
+    return each.kernel.values if isinstance(each, Launch) else []
+
+
+def assemble(
+    graph: Graph,
+    plan: list[Planned],
+    target: Target,
+    gpu: Gpu,
+    half: bool,
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+) -> Program:
+    host, device = Memory(graph, list(map(_host_values, plan)), {}), DeviceMemory(list(map(_device_values, plan)))
+    cpu_symbols, modules = compile_kernels([each for each in plan if isinstance(each, Work)], target)
+    symbols, source = _source([each for each in plan if isinstance(each, Launch)])
+    steps, pixels = [], None
+    for each in plan:
+        arguments = (*map(host.argument, _host_values(each)), *map(device.argument, _device_values(each)))
+        if isinstance(each, Work):
+            step = Step(each.name, cpu_symbols.pop(0), arguments, 1, 0, generic=True)
+        elif isinstance(each, Copy):
+            step = Step(each.kind.name.lower(), ("",), arguments, 1, 0, kind=each.kind, flags=each.flags)
+            if each.flags == Flag.FROM_PIXELS:
+                pixels = each.value.shape[0], each.value.shape[1]
+                step = replace(
+                    step, name="upload pixels", arguments=(Argument(Space.PIXELS, 0, each.value.size), *arguments)
+                )
+        else:
+            kernel, node = each.kernel, each.node
+            leaves_image = kernel.output is node.output and node.output.image
+            step = Step(
+                kernel.label, (symbols.pop(0),), arguments, 1, kernel.multiply_adds,
+                kind=Kind.LAUNCH, flags=kernel.flags, size=kernel.size, group=each.group,
+                result=Result.of(graph, node, kernel.values, pitch(node.output)) if leaves_image else None,
+            )  # fmt: skip
+        steps.append(step)
+    return Program(
+        target,
+        named_tensors(input_names, graph.inputs),
+        named_tensors(output_names, graph.outputs),
+        tuple(steps),
+        link(modules, target.architecture) if any(step.kind == Kind.CPU for step in steps) else b"",
+        bytes(host.weights),
+        host.arena_size,
+        ALIGNMENT,
+        pixels,
+        DeviceCode(gpu.name, "fp16" if half else "fp32", source, bytes(device.weights), device.size),
+        HALF_TOLERANCE if half else None,
+    )

@@ -1,0 +1,122 @@
+"""3x3 convolution by Winograd's method, in three kernels. The transformed tiles are always float32.
+
+A whole 6x6 tile would not fit Mali's registers, so a work item of either transform computes one row of one tile: it
+adds up the rows that a table of coefficients names, and transforms that sum along its length.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...graph.nodes import Array, Conv, Node, Value
+from ..cpu import tir
+from ..cpu.tir import Expr
+from ..cpu.winograd_math import matrices, transform
+from .conv import accumulate
+from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, table, within
+from .language import Buffer, all_of, multiply_add
+
+SIDES = (2, 4)
+
+
+def tile_count(node: Node, side: int) -> int:
+    batch, height, width, _ = node.output.shape
+    return batch * math.ceil(height / side) * math.ceil(width / side)
+
+
+def _transformed_row(
+    matrix: Array, coefficients: Buffer, row: Expr, exists: Callable[[Expr], Expr], load: Callable[[Expr, int], Expr]
+) -> list[Expr]:
+    """One row of `matrix @ tile @ matrix.T`."""
+    span = matrix.shape[1]
+    sums = Sums(span, 4)
+    with tir.loop(0, span) as line:
+        factor = coefficients.load(row * span + line)
+        with tir.when(all_of(factor != tir.splat(0, 1), exists(line))):
+            for column in range(span):
+                sums[column] = multiply_add(load(line, column), tir.splat(factor, 4), sums[column])
+    return transform(matrix, [tir.bind(sums[column]) for column in range(span)], "float32x4", multiply_add)
+
+
+class Winograd:
+    """Between the kernels lie images with a row for each point of the transform, and a pixel for each tile."""
+
+    def __init__(self, node: Node, conv: Conv, choice: Choice, weight_type: str) -> None:
+        self._node, self._conv, self._choice, self._weight_type = node, conv, choice, weight_type
+        self._side, self._span = choice.winograd, choice.winograd + 2
+        self._down, self._across = (math.ceil(size / self._side) for size in node.output.shape[1:3])
+        self._tiles, self._label = tile_count(node, self._side), f"winograd F({self._side},3)"
+        self._inputs, self._products = (
+            Value((1, self._span**2, self._tiles, image.shape[3]), image=True) for image in (*node.sources, node.output)
+        )
+
+    def kernels(self) -> list[Kernel]:
+        return [self._transform_input(), self._multiply(), self._transform_output()]
+
+    def _corner(self, tile: Expr) -> tuple[Expr, Expr, Expr]:
+        line, column = tir.divide(tile, self._across)
+        n, row = tir.divide(line, self._down)
+        return n, tir.bind(row * self._side), tir.bind(column * self._side)
+
+    def _transform_input(self) -> Kernel:
+        (source,), span, matrix = self._node.sources, self._span, matrices(self._side)[0]
+        coefficients, top, left = table(matrix), self._conv.rows.before, self._conv.columns.before
+        _, height, width, _ = source.shape
+        lowest, rightmost = (self._down - 1) * self._side - top, (self._across - 1) * self._side - left
+
+        def body(buffers: Buffers, block: Expr, row: Expr, tile: Expr) -> None:
+            n, y, x = self._corner(tile)
+            corner = tir.bind(at(source, n, y - top, x - left) + block * 4)
+
+            def load(line: Expr, column: int) -> Expr:
+                inside = within(x - left + column, column - left, rightmost + column, width)
+                return buffers[source].load(corner + at(source, 0, line, column), 4, inside)
+
+            def exists(line: Expr) -> Expr:
+                return within(y - top + line, -top, lowest + span - 1, height)
+
+            first = tir.bind(at(self._inputs, 0, row * span, tile) + block * 4)
+            for column, value in enumerate(_transformed_row(matrix, buffers[coefficients], row, exists, load)):
+                buffers[self._inputs].store(first + at(self._inputs, 0, column, 0), value)
+
+        size = pitch(source) // 4, span, self._tiles
+        return Kernel("winograd_input", f"{self._label} input", size, self._inputs, [source, coefficients], body)
+
+    def _multiply(self) -> Kernel:
+        conv, lanes, points = self._conv, self._choice.lanes, self._span**2
+        inputs, depth, blocks = self._inputs, conv.weights.shape[3], pitch(self._products) // lanes
+        matrix = matrices(self._side)[1]
+        taps = padded(conv.weights, 0).reshape(blocks, lanes, 9, depth).transpose(2, 0, 3, 1)
+        weights = table(np.tensordot(np.kron(matrix, matrix), taps, 1), self._weight_type)
+        strip, epilogue = Strip(self._tiles, self._choice.pixels), Epilogue(Node(conv, [], [self._products]))
+
+        def body(buffers: Buffers, block: Expr, tile: Expr, point: Expr) -> None:
+            x, sums = strip.start(tile), Sums(strip.pixels, lanes)
+            first, panel = tir.bind(at(inputs, 0, point, x)), tir.bind((point * blocks + block) * (depth * lanes))
+            pixels = [(first + pixel * pitch(inputs), True) for pixel in range(strip.pixels)]
+            accumulate(sums, buffers[inputs], pixels, buffers[weights], panel, depth)
+            epilogue.finish(buffers, 0, point, x, block * lanes, sums.owned(strip, tile))
+
+        size, multiply_adds = (blocks, strip.tiles, points), self._node.output.size * conv.weights[0].size
+        return Kernel("winograd", self._label, size, self._products, [inputs, weights], body, multiply_adds)
+
+    def _transform_output(self) -> Kernel:
+        output, products, side, matrix = self._node.output, self._products, self._side, matrices(self._side)[2]
+        coefficients, epilogue = table(matrix), Epilogue(self._node, self._conv.bias)
+        _, height, width, _ = output.shape
+
+        def body(buffers: Buffers, block: Expr, row: Expr, tile: Expr) -> None:
+            n, y, x = self._corner(tile)
+            first = tir.bind(at(products, 0, 0, tile) + block * 4)
+
+            def load(line: Expr, column: int) -> Expr:
+                return buffers[products].load(first + at(products, 0, line * self._span + column, 0), 4)
+
+            with tir.when(within(y + row, 0, self._down * side - 1, height)):
+                values = _transformed_row(matrix, buffers[coefficients], row, lambda _: True, load)
+                wanted = [within(x + pixel, 0, (self._across - 1) * side + pixel, width) for pixel in range(side)]
+                epilogue.finish(buffers, n, y + row, x, block * 4, list(zip(values, wanted, strict=True)))
+
+        size, inputs = (pitch(output) // 4, side, self._tiles), [products, coefficients, *epilogue.inputs]
+        return Kernel("winograd_output", f"{self._label} output", size, output, inputs, body)

@@ -1,0 +1,1 @@
+"""The processors that edgert compiles for. Every stage may read them."""

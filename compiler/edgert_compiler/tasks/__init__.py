@@ -1,0 +1,1 @@
+"""What a model is for: its task, preprocessing, labels and samples."""

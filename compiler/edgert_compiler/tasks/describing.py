@@ -1,0 +1,226 @@
+"""Decides a bundle's task, preprocessing and labels from the options and from what the source states."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from edgert.detectors import FAMILIES, output_sizes
+from edgert.errors import Error
+from edgert.manifest import TASKS, Description, Preprocessing
+
+from ..frontends import ImportedModel
+from ..frontends.imported import spell
+from ..frontends.input_range import normalises_pixels
+from .sample import Sample, picture_layout
+
+_DETECTORS = {
+    "yunet": Preprocessing(0, 0, color="bgr"),
+    "scrfd": Preprocessing(0, 0, mean=(127.5,) * 3, std=(128.0,) * 3),
+    "retinaface": Preprocessing(0, 0),
+}
+_KEEPS_VALUES = ("relax.reshape", "relax.squeeze", "relax.quantize", "relax.dequantize")
+_IMAGENET_CROP = 0.875
+_USUAL_SCALES = """
+  --mean 123.675,116.28,103.53 --std 58.395,57.12,57.375   ImageNet's: torchvision, timm, Gluon
+  --mean 127.5 --std 127.5                                 -1 to 1: InsightFace's ONNX files, TensorFlow's MobileNets
+  --mean 0 --std 255                                       0 to 1
+  --mean 0 --std 1                                         raw pixels"""
+
+Levels = float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the user says about the model. None leaves the choice to the source and the task."""
+
+    task: str | None = None
+    labels: Sequence[str] | None = None
+    color: str | None = None
+    mean: Levels | None = None
+    std: Levels | None = None
+    crop: float | None = None  # 0 stretches
+    interpolation: str | None = None
+
+    def __post_init__(self) -> None:
+        choices = {"task": TASKS, "color": ("rgb", "bgr"), "interpolation": ("bilinear", "bicubic")}
+        for option, allowed in choices.items():
+            if getattr(self, option) not in (None, *allowed):
+                raise Error(f"There is no {option} {getattr(self, option)!r}. Choose from: {', '.join(allowed)}.")
+        if self.crop is not None and not (self.crop == 0 or 0.1 <= self.crop <= 1):
+            raise Error(
+                f"--crop is {self.crop}. Give the share of the picture to keep, from 0.1 to 1, or 0 to stretch."
+            )
+        mean, std = _levels("mean", self.mean), _levels("std", self.std)
+        if std and min(std) <= 0:
+            raise Error(f"--std is {_spell_levels(std)}, and must be above zero.")
+        for option, values in (("mean", mean), ("std", std)):
+            if values and all(0 < value < 1 for value in values):
+                scaled = _spell_levels([255 * value for value in values])
+                raise Error(f"--{option} is in units of 0-255, not 0-1. You probably mean --{option} {scaled}.")
+
+
+def _spell_levels(values: Sequence[float]) -> str:
+    return ",".join(f"{value:g}" for value in values)
+
+
+def _levels(option: str, given: Levels | None) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    values = tuple(map(float, np.ravel(given)))
+    if len(values) not in (1, 3) or not np.isfinite(values).all():
+        raise Error(f"--{option} is {_spell_levels(values)}. Give one number, or three as R,G,B.")
+    return values * (3 // len(values))
+
+
+def choose_task(model: ImportedModel, usage: Usage) -> str | None:
+    task = usage.task or model.stated.task or ("classify" if usage.labels is not None else None)
+    if usage.labels is not None and task != "classify":
+        raise Error(f"--labels is for classifiers, and the task is {task}.")
+    output = model.outputs[0]
+    if task in ("classify", "embed") and math.prod(output.shape[1:] or output.shape) not in (*output.shape, 1):
+        raise Error(
+            f"--task {task} needs one vector as the first output, and {output.name!r} is {spell(output.shape)}. "
+            "Choose another tensor with --cut NAME, or leave out --task."
+        )
+    return task
+
+
+def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -> Preprocessing | None:
+    given = {"color": usage.color, "mean": _levels("mean", usage.mean), "std": _levels("std", usage.std)}
+    given = {option: value for option, value in given.items() if value is not None}
+    fitting = {"crop_fraction": usage.crop or None} if usage.crop is not None else {}
+    framing = fitting | ({"interpolation": usage.interpolation} if usage.interpolation else {})
+    tensor, layout = model.inputs[0], picture_layout(model.inputs[0])
+    takes_a_picture = len(model.inputs) == 1 and layout and tensor.shape[0] == 1
+    if not (task or given or framing or (model.stated.preprocessing and takes_a_picture)):
+        return None
+    if not takes_a_picture:
+        inputs = ", ".join(f"{tensor.name!r} of {spell(tensor.shape)}" for tensor in model.inputs)
+        raise Error(
+            f"A task or preprocessing needs a model that takes one picture, such as 1x3x224x224, and this takes "
+            f"{inputs}. Set --shape, or leave those options out and call `run`."
+        )
+    height, width, channels = (tensor.shape[axis] for axis in ((2, 3, 1) if layout == "nchw" else (1, 2, 3)))
+    raw = normalises_pixels(model.module)
+    base = model.stated.preprocessing or (None if raw else _DETECTORS.get(task or ""))
+    if tensor.dtype == "int8" and not given.keys() & {"mean", "std"}:
+        base = Preprocessing(0, 0, color="bgr" if task == "yunet" else "rgb", mean=(128.0,) * 3)
+    elif tensor.dtype != "float32":
+        base = None
+    if base is None and not raw and tensor.dtype != "uint8" and not given.keys() & {"mean", "std"}:
+        raise Error(
+            "The file does not say how the model's pixels are scaled, and a guess would give wrong results silently. "
+            f"Give the values that it was trained with, and --color bgr if that was its order:{_USUAL_SCALES}"
+        )
+    base = base or Preprocessing(0, 0, color="bgr" if task == "yunet" else "rgb")
+    if task == "classify" and base.crop_fraction is None:
+        base = base._replace(crop_fraction=_IMAGENET_CROP)
+    chosen = base._replace(width=width, height=height, layout=layout, **given, **framing)  # type: ignore[arg-type]
+    if raw and min(chosen.std) > 2 and "std" in given:
+        raise Error(
+            "The model normalises raw pixels itself, and doing so twice makes all pictures look alike. "
+            "Leave out --mean and --std."
+        )
+    if tensor.dtype != "float32" and given.keys() & {"mean", "std"}:
+        chosen = _onto_grid(chosen, model, given)
+    if channels == 1 and len({*zip(chosen.mean, chosen.std, strict=True)}) > 1:
+        raise Error("The model takes grey pictures. Give one number for --mean and one for --std.")
+    if task in FAMILIES:
+        _check_detector(model, task, chosen)
+    return chosen._replace(color="grey") if channels == 1 else chosen
+
+
+def _onto_grid(picture: Preprocessing, model: ImportedModel, given: dict[str, Any]) -> Preprocessing:
+    """The mean and std that give a quantised input's integers, from those that give its real values."""
+    tensor, mean, std = model.inputs[0], given.get("mean", (0.0,) * 3), given.get("std", (1.0,) * 3)
+    if tensor.name not in model.grids:
+        if any(mean) or set(std) != {1}:
+            raise Error(
+                f"The input {tensor.name!r} is {tensor.dtype}, and takes raw pixels. Leave out --mean and --std."
+            )
+        return picture
+    scale, zero = model.grids[tensor.name]
+    steps = tuple(each * scale for each in std)
+    if not 0.25 < min(steps) <= max(steps) < 4:
+        raise Error(
+            f"The input {tensor.name!r} is quantised in steps of {scale:.3g}, which does not suit --std "
+            f"{_spell_levels(std)}. Give the values that the float model was trained with, or neither option."
+        )
+    return picture._replace(mean=tuple(m - zero * step for m, step in zip(mean, steps, strict=True)), std=steps)
+
+
+def _check_detector(model: ImportedModel, task: str, preprocessing: Preprocessing) -> None:
+    if preprocessing.crop_fraction:
+        raise Error("--crop is not for detectors, which see the whole picture.")
+    sizes = sorted(math.prod(output.shape) for output in model.outputs)
+    if sizes != output_sizes(FAMILIES[task], preprocessing.width, preprocessing.height):
+        raise Error(
+            f"The model's outputs ({', '.join(spell(output.shape) for output in model.outputs)}) are not those of a "
+            f"{task} detector with landmarks. Check --task, and that the sides in --shape are multiples of 32."
+        )
+
+
+def choose_labels(model: ImportedModel, task: str | None, usage: Usage) -> tuple[str, ...] | None:
+    labels = model.stated.labels if usage.labels is None else tuple(usage.labels)
+    if task != "classify" or labels is None:
+        return None
+    classes = math.prod(model.outputs[0].shape)
+    if len(labels) != classes:
+        hint = " TensorFlow's models have a first class for the background." * (abs(len(labels) - classes) == 1)
+        raise Error(
+            f"The model has {classes} classes, but there are {len(labels)} labels. Give one on each line.{hint}"
+        )
+    return labels
+
+
+def _ends_in_probabilities(model: ImportedModel) -> bool:
+    body = model.module["main"].body
+    values = {binding.var: binding.value for block in body.blocks for binding in block.bindings}
+    value = body.body
+    while True:
+        if isinstance(value, relax.Var) and value in values:
+            value = values[value]
+        elif isinstance(value, relax.Tuple):
+            value = value.fields[0]
+        elif (name := getattr(getattr(value, "op", None), "name", "")) in _KEEPS_VALUES:
+            value = value.args[0]
+        else:
+            return name in ("relax.sigmoid", "relax.nn.softmax")
+
+
+def describe(
+    name: str,
+    model: ImportedModel,
+    task: str | None,
+    preprocessing: Preprocessing | None,
+    labels: tuple[str, ...] | None,
+    sample: Sample,
+) -> Description:
+    scores, stated = model.real_outputs(sample.outputs)[0], model.stated
+    quantised = not model.grids.keys().isdisjoint(model.output_names)
+    scales, zeros = zip(*model.output_grids(), strict=True) if quantised else (None, None)
+    sums_to_one = scores.min() >= 0 and abs(float(scores.sum()) - 1) < 1e-3
+    # A threshold holds only for the embeddings that it was measured on.
+    as_measured = task == stated.task and preprocessing == stated.preprocessing
+    # Galleries store the identity, so what goes into it must never change.
+    fields = ("width", "height", "color", "mean", "std")
+    identity = json.dumps([model.digest, model.output_names, [getattr(preprocessing, field, None) for field in fields]])
+    return Description(
+        name=name,
+        identity=hashlib.sha256(identity.encode()).hexdigest(),
+        oracle=model.oracle.name,
+        task=task,
+        preprocessing=preprocessing,
+        labels=labels,
+        probabilities=task == "classify" and bool(sums_to_one or _ends_in_probabilities(model)),
+        threshold=stated.threshold if as_measured else None,
+        licence=stated.licence,
+        output_scales=scales,
+        output_zeros=zeros,
+    )
