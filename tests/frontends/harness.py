@@ -1,6 +1,7 @@
 """Runs imported models through the real kernels and executor, without the compiler's own check in the way."""
 
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +10,31 @@ import edgert
 from edgert.manifest import Description
 from edgert_compiler.bundle.writer import write_bundle
 from edgert_compiler.codegen.cpu.build import build_program
+from edgert_compiler.codegen.gpu.build import build_opencl_program
 from edgert_compiler.targets.cpus import host_target
+from edgert_compiler.targets.gpus import GPUS
 from support import relative_difference
 
 TOLERANCE = 1e-4
 
 
-def run_imported(model, inputs):
+@contextmanager
+def loaded(model, device="cpu"):
     names = {"input_names": model.input_names, "output_names": model.output_names}
-    program = build_program(model.module, host_target(), **names)
-    blanks = [np.zeros(tensor.shape, tensor.dtype) for tensor in program.outputs]
+    if device == "cpu":
+        program = build_program(model.module, host_target(), **names)
+    else:
+        program = build_opencl_program(model.module, host_target(), GPUS["mali"], **names)
+    inputs, outputs = ([np.zeros(x.shape, x.dtype) for x in tensors] for tensors in (program.inputs, program.outputs))
     with tempfile.TemporaryDirectory() as folder:
-        write_bundle(Path(folder, "case.tar"), Description("case", "", ""), [program], inputs, blanks)
-        with edgert.load(Path(folder, "case.tar"), threads=1, check=False) as loaded:
-            return loaded.run(*inputs)
+        write_bundle(Path(folder, "case.tar"), Description("case", "", ""), [program], inputs, outputs)
+        with edgert.load(Path(folder, "case.tar"), threads=1, check=False, device=device) as ready:
+            yield ready
+
+
+def run_imported(model, inputs, device="cpu"):
+    with loaded(model, device) as ready:
+        return ready.run(*inputs)
 
 
 def noise(*shape, seed=0):

@@ -1,21 +1,16 @@
 """Removes the work on constants that TVM's importers leave in a Relax module."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax
 
+from ..targets.functions import FUNCTIONS
+
 # FoldConstant compiles a kernel for each call, which takes seconds over a network. These are the common ones.
-_ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
-    "relax.add": np.add,
-    "relax.subtract": np.subtract,
-    "relax.multiply": np.multiply,
-    "relax.negative": np.negative,
-    "relax.sqrt": np.sqrt,
-    "relax.astype": np.asarray,
-}
+_ELEMENTWISE = {f"relax.{name}": row.fold for name, row in FUNCTIONS.items() if row.fold}
+_ELEMENTWISE |= {"relax.negative": np.negative, "relax.astype": np.asarray}
 _RESHAPES = ("relax.reshape", "relax.expand_dims", "relax.squeeze", "relax.flatten")
 
 
@@ -41,8 +36,9 @@ def _evaluate(call: Any, known: dict[relax.Var, np.ndarray]) -> np.ndarray | Non
         return values[0].reshape(shape_of(call))
     if name == "relax.permute_dims":
         return values[0].transpose(call.attrs.axes and [int(axis) for axis in call.attrs.axes])
-    if name in _ELEMENTWISE:
-        return np.asarray(_ELEMENTWISE[name](*values), str(call.ty.dtype))
+    if name in _ELEMENTWISE and (name != "relax.divide" or values[0].dtype.kind == "f"):
+        with np.errstate(all="ignore"):
+            return np.asarray(_ELEMENTWISE[name](*values), str(call.ty.dtype))
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..targets.functions import FUNCTIONS
 from .call import Call, Handler, Lowered
 from .nodes import RESULT, Apply, Array, Formula, Map
 from .views import CHANNELS, Builder, Laid, Moved, Plain, View, constant, contents, same_layout
@@ -19,12 +20,8 @@ def apply(function: str, *arguments: Formula | float) -> Apply:
     return Apply(function, tuple(np.array(a, np.float32) if isinstance(a, int | float) else a for a in arguments))
 
 
-def _constant_last(function: str) -> Callable[[Formula, Formula], Formula]:
-    return lambda a, b: apply(function, b, a) if isinstance(a, np.ndarray) else apply(function, a, b)
-
-
-def _subtract(a: Formula, b: Formula) -> Formula:
-    return apply("add", a, np.asarray(-b)) if isinstance(b, np.ndarray) else apply("subtract", a, b)
+def _constant_last(function: str, a: Formula, b: Formula) -> Formula:
+    return apply(function, b, a) if isinstance(a, np.ndarray) else apply(function, a, b)
 
 
 def _divide(a: Formula, b: Formula) -> Formula:
@@ -52,18 +49,16 @@ def _gelu_by_tanh(x: Formula) -> Formula:
     return apply("gate", x, apply("multiply", apply("multiply", x, math.sqrt(8 / math.pi)), gain))
 
 
+# Relax's operators, as formulas.
 _FORMULAS: dict[str, Callable[..., Formula]] = {
-    "add": _constant_last("add"),
-    "multiply": _constant_last("multiply"),
-    "maximum": _constant_last("maximum"),
-    "minimum": _constant_last("minimum"),
-    "subtract": _subtract,
+    **{name: partial(apply, name) for name, row in FUNCTIONS.items() if row.fold},
+    **{name: partial(_constant_last, name) for name in ("add", "multiply", "maximum", "minimum")},
+    "subtract": lambda a, b: apply("add", a, np.asarray(-b)) if isinstance(b, np.ndarray) else apply("subtract", a, b),
     "divide": _divide,
     "clip": _clip,
     "negative": lambda x: apply("multiply", x, -1),
     "square": lambda x: apply("multiply", x, x),
     "abs": lambda x: apply("maximum", x, apply("multiply", x, -1)),
-    **{function: partial(apply, function) for function in ("erf", "exp", "sqrt", "tanh")},
     "rsqrt": lambda x: apply("divide", 1, apply("sqrt", x)),
     "nn.gelu": _gelu,
     "nn.gelu_tanh": _gelu_by_tanh,

@@ -37,10 +37,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """An elementwise function, named as in `kernels.vector_math`.
-
-    `snap(x, step, low, high)` is the nearest value to x of `step * n`, for whole n from low to high.
-    """
+    """One of `targets.functions.FUNCTIONS`."""
 
     function: str
     arguments: tuple[Formula, ...]

@@ -10,12 +10,12 @@ from ..codegen.cpu.winograd import suits_winograd
 from ..graph import nodes
 from ..graph.nodes import RESULT, Apply, Conv, GlobalPool, Graph, Node, Pool, Resample, Value, terms
 from ..targets.cpus import Target
+from ..targets.functions import FUNCTIONS
 
 TIGHT = 1e-3  # of the largest output: the last bits of floats differ
 _LAST_ROUNDING = 0.02  # an output may be one step away
 # What every target computes in the same order, with the same roundings.
 _ALIKE = nodes.IntegerConv | Pool | GlobalPool | nodes.Map | nodes.Shuffle | nodes.Import | nodes.Export
-_ALIKE_FUNCTIONS = ("add", "subtract", "multiply", "divide", "affine", "maximum", "minimum", "prelu", "round")
 
 
 def tolerance_between_targets(graph: Graph, targets: Sequence[Target]) -> float | None:
@@ -46,7 +46,7 @@ def _varies(node: Node, targets: Sequence[Target]) -> bool:
         or (isinstance(operation, Conv) and (operation.depthwise or (fusing and not suits_winograd(operation))))
         or (isinstance(operation, Resample) and operation.rows.second is None and operation.columns.second is None)
     )
-    unlisted = any(isinstance(term, Apply) and term.function not in _ALIKE_FUNCTIONS for term in terms(node.epilogue))
+    unlisted = any(isinstance(term, Apply) and not FUNCTIONS[term.function].alike for term in terms(node.epilogue))
     # Some targets round a product before they add it, and others do not. An average is a product too.
     products = [*_uses(node, "multiply"), *[RESULT] * isinstance(operation, Pool | GlobalPool)]
     addends = [argument for term in _uses(node, "add", "subtract") for argument in term.arguments]

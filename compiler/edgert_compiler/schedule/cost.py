@@ -4,12 +4,12 @@ import functools
 
 from ..codegen.cpu.pipeline import Pipeline
 from ..codegen.cpu.stage import FLOAT, Stage, ceil_div
-from ..graph.nodes import Apply, Formula, Value
+from ..graph.nodes import Apply, Value, terms
 from ..targets.cpus import Target
+from ..targets.functions import FUNCTIONS
 
 _CALL = 80  # entering a stage's function
 _HAND_OVER = 2500  # threads meeting at the end of a step
-_FUNCTION_COSTS = {"gate": 14.0, "exp": 12.0, "erf": 18.0, "tanh": 16.0, "sqrt": 10.0, "divide": 8.0, "prelu": 2.0}
 
 
 def step_cost(pipeline: Pipeline, target: Target) -> float:
@@ -41,14 +41,8 @@ def step_cost(pipeline: Pipeline, target: Target) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _stage_cost(stage: Stage) -> float:
-    return stage.cost() + stage.height * stage.width * stage.vectors * _formula_cost(stage.node.epilogue, set())
-
-
-def _formula_cost(formula: Formula, seen: set[int]) -> float:
-    if not isinstance(formula, Apply) or id(formula) in seen:
-        return 0
-    seen.add(id(formula))
-    return _FUNCTION_COSTS.get(formula.function, 0.7) + sum(_formula_cost(term, seen) for term in formula.arguments)
+    epilogue = sum(FUNCTIONS[term.function].cost for term in terms(stage.node.epilogue) if isinstance(term, Apply))
+    return stage.cost() + stage.height * stage.width * stage.vectors * epilogue
 
 
 def _bytes(pipeline: Pipeline, value: Value) -> float:

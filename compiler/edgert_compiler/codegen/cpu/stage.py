@@ -11,7 +11,6 @@ import numpy as np
 from ...graph.nodes import Array, Axis, Node, Value, leaves
 from ...targets.cpus import Core, Target
 from . import tir
-from .epilogue import evaluate
 from .storage import load_vector, store_vectors
 from .tir import Expr, Pointer
 from .vector_math import VectorMath
@@ -183,7 +182,7 @@ class Stage(ABC):
         return Cursor(self, replace(frame.destination, base=frame.destination.at(y)), operands, frame.weights)
 
     def epilogue(self, result: Expr, read: Callable[[Value | Array], Expr]) -> Expr:
-        return evaluate(self.node.epilogue, result, self.math, read)
+        return self.math.evaluate(self.node.epilogue, result, read)
 
     def source_rows(self, y: Expr, unrolled: bool) -> Iterator[tuple[Expr, Expr]]:
         """Emits the caller's code for each tap and row of the window that lies inside the source."""

@@ -5,6 +5,7 @@ import math
 from tvm import tirx
 
 from ...targets.cpus import Target
+from ..common.elementwise import Math
 from .tir import Expr, T, bind, lanes_of, splat, vector_type
 
 # 2**x on [-0.5, 0.5], highest power first: a least-squares fit at Chebyshev nodes, within 1e-7.
@@ -38,24 +39,11 @@ def _avx512(instruction: str, *arguments: Expr) -> Expr:
     return T.call_llvm_pure_intrin("float32x16", f"llvm.x86.avx512.mask.{instruction}.ps.512", *arguments)
 
 
-class VectorMath:
+class VectorMath(Math):
+    column, call = "cpu", staticmethod(T.call_llvm_pure_intrin)
+
     def __init__(self, target: Target) -> None:
         self._target = target
-
-    def add(self, a: Expr, b: Expr) -> Expr:
-        return tirx.Add(a, b)
-
-    def subtract(self, a: Expr, b: Expr) -> Expr:
-        return tirx.Sub(a, b)
-
-    def multiply(self, a: Expr, b: Expr) -> Expr:
-        return tirx.Mul(a, b)
-
-    def affine(self, x: Expr, scale: Expr, shift: Expr) -> Expr:
-        return multiply_add(x, scale, shift)
-
-    def divide(self, a: Expr, b: Expr) -> Expr:
-        return tirx.Div(a, b)
 
     def maximum(self, a: Expr, b: Expr) -> Expr:
         return T.call_llvm_pure_intrin(str(a.ty), "llvm.maximum", a, b) if self._target.neon else tirx.Max(b, a)
@@ -64,17 +52,10 @@ class VectorMath:
         return T.call_llvm_pure_intrin(str(a.ty), "llvm.minimum", a, b) if self._target.neon else tirx.Min(b, a)
 
     def round(self, x: Expr) -> Expr:
-        """To the nearest even integer."""
         if self._target.architecture != "armv7l":
             return T.call_llvm_pure_intrin(str(x.ty), "llvm.roundeven", x)
         # Beyond 2**22 this is out by a unit or two, but every rounding here is followed by a clamp to 8 bits.
         return tirx.Sub(bind(tirx.Add(x, splat(ROUNDER, 4))), splat(ROUNDER, 4))
-
-    def prelu(self, x: Expr, slope: Expr) -> Expr:
-        return tirx.Select(x < splat(0, lanes_of(x)), x * slope, x)
-
-    def sqrt(self, x: Expr) -> Expr:
-        return T.call_llvm_pure_intrin(str(x.ty), "llvm.sqrt", x)
 
     def erf(self, x: Expr) -> Expr:
         return self._saturating(x, *_ERF)
@@ -88,7 +69,6 @@ class VectorMath:
         return bind(series + series) * scale
 
     def gate(self, value: Expr, x: Expr) -> Expr:
-        """`value * sigmoid(x)`."""
         lanes = lanes_of(x)
         power = bind(x * splat(-math.log2(math.e), lanes))
         if lanes == 16:  # AVX-512 splits a float, and scales by a power of two, in one saturating instruction each

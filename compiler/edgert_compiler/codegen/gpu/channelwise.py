@@ -9,7 +9,7 @@ from ..cpu import tir
 from ..cpu.conv import conv_label
 from ..cpu.tir import Expr
 from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, rows_inside, table, within
-from .language import Math
+from .language import MATH
 
 _MOST_UNROLLED_TAPS = 9  # in a row of a window
 _LONGEST_POOL = 256  # pixels that one work item adds up; a larger image is pooled by columns first
@@ -64,7 +64,7 @@ def depthwise(node: Node, conv: Conv, choice: Choice, weight_type: str) -> Kerne
 
 def _larger(value: Expr, total: Expr) -> Expr:
     """A NaN stays, wherever in the window it was."""
-    return tir.tirx.Select(value != value, value, Math.maximum(total, value))
+    return tir.tirx.Select(value != value, value, MATH.maximum(total, value))
 
 
 def pooling(node: Node, pool: Pool, choice: Choice) -> Kernel:

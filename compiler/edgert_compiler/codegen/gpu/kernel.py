@@ -11,9 +11,8 @@ from tvm.script.ir_builder import IRBuilder
 from ...graph.nodes import RESULT, Apply, Array, Axis, Node, Value, leaves, substitute
 from ..common.program import Flag
 from ..cpu import tir
-from ..cpu.epilogue import evaluate
 from ..cpu.tir import Expr, T
-from .language import Buffer, Math, all_of, global_id
+from .language import MATH, Buffer, all_of, global_id
 
 Buffers = Mapping[Value, Buffer]
 
@@ -156,7 +155,7 @@ class Epilogue:
                 return buffers[leaf].load(offset + channel, lanes)
 
             with tir.when(wanted):
-                buffers[output].store(start + pixel * pitch(output), evaluate(self._formula, result, Math, read))
+                buffers[output].store(start + pixel * pitch(output), MATH.evaluate(self._formula, result, read))
 
 
 class Sums:

@@ -8,6 +8,7 @@ from tvm import tirx
 
 from edgert.errors import Error
 
+from ..common.elementwise import Math
 from ..cpu import tir
 from ..cpu.tir import Expr, T, lanes_of, splat, vector_type
 
@@ -87,36 +88,25 @@ def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
     return a * b + c
 
 
-def _built_in(name: str) -> Any:
-    return staticmethod(lambda x: T.call_pure_extern(vector_type(lanes_of(x)), name, x))
+class _OpenClMath(Math):
+    column, call = "gpu", staticmethod(T.call_pure_extern)
 
-
-class Math:
-    """The functions of `kernels.vector_math`. OpenCL's own `max` and `min` would turn a NaN into a plausible number."""
-
-    add, subtract, multiply, divide = map(staticmethod, (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div))
-    round, erf, exp, sqrt, tanh = map(_built_in, ("rint", "erf", "exp", "sqrt", "tanh"))
-
-    @staticmethod
-    def maximum(a: Expr, b: Expr) -> Expr:
+    def maximum(self, a: Expr, b: Expr) -> Expr:
+        """OpenCL's own `max` and `min` would turn a NaN into a plausible number."""
         return tirx.Select(a < b, b, a)
 
-    @staticmethod
-    def minimum(a: Expr, b: Expr) -> Expr:
+    def minimum(self, a: Expr, b: Expr) -> Expr:
         return tirx.Select(b < a, b, a)
 
-    @staticmethod
-    def prelu(x: Expr, slope: Expr) -> Expr:
-        return tirx.Select(x < splat(0, lanes_of(x)), x * slope, x)
+    def snap(self, x: Expr, scale: Expr, low: Expr, high: Expr) -> Expr:
+        steps = tir.bind(self.apply("round", tirx.Div(x, scale)))
+        return self.minimum(tir.bind(self.maximum(steps, low)), high) * scale
 
-    @classmethod
-    def snap(cls, x: Expr, scale: Expr, low: Expr, high: Expr) -> Expr:
-        steps = tir.bind(cls.round(tirx.Div(x, scale)))
-        return cls.minimum(tir.bind(cls.maximum(steps, low)), high) * scale
+    def gate(self, value: Expr, x: Expr) -> Expr:
+        return tirx.Div(value, splat(1, lanes_of(x)) + self.apply("exp", x * splat(-1, lanes_of(x))))
 
-    @classmethod
-    def gate(cls, value: Expr, x: Expr) -> Expr:
-        return tirx.Div(value, splat(1, lanes_of(x)) + cls.exp(x * splat(-1, lanes_of(x))))
+
+MATH = _OpenClMath()
 
 
 def generate(functions: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from ...graph.nodes import Node, Reduce
 from ..cpu import tir
 from ..cpu.tir import Expr
 from .kernel import Buffers, Epilogue, Kernel, at, pitch
-from .language import Math, multiply_add
+from .language import MATH, multiply_add
 
 
 def reducing(node: Node, reduce: Reduce) -> Kernel:
@@ -17,7 +17,7 @@ def reducing(node: Node, reduce: Reduce) -> Kernel:
         (n, y), total = tir.divide(line, height), tir.Registers(1, "float32")
         total[0], first = tir.splat(-np.inf if reduce.maximum else 0, 1), tir.bind(at(source, n, y, x))
         with tir.loop(0, depth) as channel:
-            total[0] = (Math.maximum if reduce.maximum else Math.add)(buffers[source].load(first + channel), total[0])
+            total[0] = (MATH.maximum if reduce.maximum else MATH.add)(buffers[source].load(first + channel), total[0])
         epilogue.finish(buffers, n, y, x, 0, [(tir.splat(total[0], 4), True)])
 
     return Kernel("channels", "channel reduction", (1, width, batch * height), output, [source, *epilogue.inputs], body)
