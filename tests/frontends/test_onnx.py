@@ -198,9 +198,18 @@ def test_mxnets_old_exports(load):
     assert_agree(imported.oracle.run([X]), reference(valid, X))
 
 
-def test_a_valid_flat_slope_stays_on_the_last_axis(load):
-    model, x = parse("g (float[1,4,2,4] x) => (y) { y = PRelu(x, slope) }", slope=noise(4)), noise(1, 4, 2, 4)
+@pytest.mark.parametrize("name", ["g", "ported_from_mxnet"])
+def test_a_valid_flat_slope_stays_on_the_last_axis_whatever_the_graph_is_called(name, load):
+    model, x = parse(f"{name} (float[1,4,2,4] x) => (y) {{ y = PRelu(x, slope) }}", slope=noise(4)), noise(1, 4, 2, 4)
     assert_agree(run_imported(load(model), [x]), reference(model, x))
+
+
+@pytest.mark.parametrize("mark", ["BatchNormalization<spatial=0, epsilon=0.0>(x, one, nil, nil, one)", "Mul(x, wide)"])
+def test_a_flat_slope_that_fits_either_axis_is_the_channels_in_a_file_with_mxnets_marks(mark, load):
+    x, slope, one = noise(1, 4, 2, 4), noise(4), np.ones(4, np.float32)
+    text = f"g (float[1,4,2,4] x) => (y) {{ same = {mark} y = PRelu(same, slope) }}"
+    model = parse(text, 8, slope=slope, one=one, nil=0 * one, wide=[1.0])
+    assert_agree(run_imported(load(model), [x]), [np.where(x < 0, x * slope[:, None, None], x)])
 
 
 def test_one_message_lists_every_unsupported_node(load):

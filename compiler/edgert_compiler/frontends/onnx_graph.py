@@ -104,24 +104,25 @@ def widen_half_precision(graph: onnx.GraphProto) -> None:
 def repair_mxnet_export(model: onnx.ModelProto) -> None:
     """Mends the three ways in which MXNet's exporter breaks the standard. Valid graphs are left as they are."""
     graph = model.graph
-    constants = constants_of(graph)
+    constants, exported = constants_of(graph), False
     single = all(value.type.tensor_type.elem_type != TensorProto.DOUBLE for value in graph.input)
     if single and not any(a.name == "to" and a.i == TensorProto.DOUBLE for node in graph.node for a in node.attribute):
-        for node in graph.node:
-            if node.op_type in ("Add", "Sub", "Mul", "Div") and sum(name in constants for name in node.input) == 1:
-                for number, name in enumerate(node.input):
-                    if name in constants and constants[name].data_type == TensorProto.DOUBLE:
-                        _replace_input(graph, node, number, numpy_helper.to_array(constants[name]).astype(np.float32))
+        for node in (node for node in graph.node if node.op_type in ("Add", "Sub", "Mul", "Div")):
+            known = [(number, constants[name]) for number, name in enumerate(node.input) if name in constants]
+            if len(known) == 1 and known[0][1].data_type == TensorProto.DOUBLE:
+                _replace_input(graph, node, known[0][0], numpy_helper.to_array(known[0][1]).astype(np.float32))
+                exported = True
     flat = {name for name, tensor in constants.items() if len(tensor.dims) == 1}
     for node in graph.node:
         if node.op_type == "BatchNormalization" and node.input[1] in flat:
+            exported |= any(attribute.name == "spatial" and not attribute.i for attribute in node.attribute)
             _keep(node.attribute, lambda attribute: attribute.name != "spatial")
     prelus = [node for node in graph.node if node.op_type == "PRelu" and node.input[1] in flat]
     shapes = _inferred_shapes(model) if prelus else {}
     slopes = [(node, numpy_helper.to_array(constants[node.input[1]]), shapes.get(node.input[0], [])) for node in prelus]
     slopes = [(node, slope, shape) for node, slope, shape in slopes if len(shape) > 2 and slope.size > 1]
-    # By the standard a flat slope runs along the last axis. One that cannot shows that all are meant for the channels.
-    if any(shape[-1] != slope.size for _, slope, shape in slopes) or "mxnet" in graph.name.lower():
+    # By the standard a flat slope runs along the last axis. In a file that breaks the standard, all are the channels'.
+    if exported or any(shape[-1] != slope.size for _, slope, shape in slopes):
         for node, slope, shape in slopes:
             if shape[1] == slope.size:
                 _replace_input(graph, node, 1, slope.reshape(-1, *[1] * (len(shape) - 2)))
