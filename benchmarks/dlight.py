@@ -1,5 +1,6 @@
 """TVM's own GPU pipeline, with its stock dlight schedules, as a bundle that runs through edgert's OpenCL shim."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from tvm.relax.backend import gpu_generic
 
 from edgert.manifest import Description, Tensor
 from edgert_compiler.bundle.writer import write_bundle
-from edgert_compiler.codegen.common.program import ALIGNMENT, Argument, DeviceCode, Flag, Kind, Program, Space, Step
+from edgert_compiler.codegen.common.program import Argument, DeviceCode, Kind, Program, Space, Step
 from edgert_compiler.codegen.gpu.memory import DeviceMemory
 from edgert_compiler.frontends import ImportedModel
 from edgert_compiler.graph.nodes import Value
+from edgert_compiler.schedule.arena import ALIGNMENT
 from edgert_compiler.targets.cpus import host_target
 
 LAYOUTS = {"NCHW": "OIHW", "NHWC": "OHWI"}
@@ -24,6 +26,10 @@ class _Launch(NamedTuple):
     symbol: str
     values: list[Value]
     extents: dict[str, int]
+
+    def sides(self, kind: str) -> tuple[int, ...]:
+        """Of a work group for "thread", and in work groups for "block"."""
+        return tuple(self.extents.get(f"{kind}Idx.{axis}", 1) for axis in "xyz")
 
 
 @tvm.instrument.pass_instrument
@@ -99,6 +105,24 @@ def _walk(main: Any, host: tvm.IRModule) -> tuple[list[_Launch], Value, Value]:
     return launches, bound[main.params[0]], bound[main.body.body]
 
 
+def _with_receipts(source: str, launches: list[_Launch]) -> str:
+    """Gives the kernels the shim's parameters. The first is unused, as it must not be a constant.
+
+    dlight's indices hold for one work group only. In any other, a kernel gives no receipt, and so the run fails.
+    """
+    groups = {launch.symbol: launch.sides("thread") for launch in launches}
+
+    def adapted(match: re.Match[str]) -> str:
+        symbol, parameters, end = match.groups()
+        head = f"__kernel void {symbol}(__global float* unused, {parameters}, __global uint* receipts, int step){end}"
+        if end == ";" or symbol not in groups:
+            return head
+        tests = (f"get_global_id({n}) == 0 && get_local_size({n}) == {side}" for n, side in enumerate(groups[symbol]))
+        return f"{head}\n  if ({' && '.join(tests)}) receipts[step] += 1;"
+
+    return re.sub(r"__kernel void (\w+)\((.*)\)(;| \{)", adapted, source)
+
+
 def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: Path) -> None:
     target = tvm.target.Target("opencl", host="llvm")
     module = _scheduled(model.module, layout, target)
@@ -114,13 +138,13 @@ def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: 
         return Step(kind.name.lower(), ("",), (Argument(space, 0, place.size), place), 1, 0, kind=kind)
 
     def step(launch: _Launch) -> Step:
-        group, groups = ([launch.extents.get(f"{kind}Idx.{axis}", 1) for axis in "xyz"] for kind in ("thread", "block"))
-        shape = {"size": tuple(np.multiply(group, groups).tolist()), "group": tuple(group)}
-        arguments = tuple(map(memory.argument, launch.values))
-        return Step(launch.symbol, (launch.symbol,), arguments, 1, 0, kind=Kind.LAUNCH, flags=Flag.STOCK, **shape)
+        group, first = launch.sides("thread"), next(value for value in launch.values if value.data is None)
+        size = tuple(np.multiply(group, launch.sides("block")).tolist())
+        arguments = tuple(map(memory.argument, [first, *launch.values]))
+        return Step(launch.symbol, (launch.symbol,), arguments, 1, 0, kind=Kind.LAUNCH, size=size, group=group)
 
     steps = copy(Kind.UPLOAD, Space.INPUT, first), *map(step, launches), copy(Kind.DOWNLOAD, Space.OUTPUT, last)
-    device = DeviceCode("dlight", "fp32", source, bytes(memory.weights), memory.size)
+    device = DeviceCode("dlight", "fp32", _with_receipts(source, launches), bytes(memory.weights), memory.size)
     outputs = (Tensor(model.output_names[0], expected.shape, "float32"),)
     program = Program(host_target(), model.inputs, outputs, steps, b"", b"", 0, ALIGNMENT, device=device)
     write_bundle(path, Description("dlight", "", model.oracle.name), [program], [x], [expected])

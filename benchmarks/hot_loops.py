@@ -9,10 +9,10 @@ import subprocess
 from collections import Counter
 from typing import Any
 
-from edgert_compiler.codegen.cpu.build import choose_numbers, compile_kernels, plan_steps
+from edgert_compiler.codegen.cpu.build import assemble, plan_steps
 from edgert_compiler.frontends import import_model
 from edgert_compiler.graph.from_relax import lower_graph
-from edgert_compiler.schedule.fusion import cheapest_steps
+from edgert_compiler.quantise.formats import choose_numbers
 from edgert_compiler.targets.cpus import TARGETS, Target
 
 from . import zoo
@@ -31,8 +31,8 @@ _MULTIPLY_ADD = re.compile(r"fmla\s+v\d+\.4s|v(mla|fma)\.f32\s+q")
 def assembly(module: Any, target: Target) -> str:
     """For the target's slowest core."""
     graph = lower_graph(module)
-    target = choose_numbers(graph, target)
-    return str(compile_kernels(plan_steps(graph, target, cheapest_steps), target)[1][-1].inspect_source("asm"))
+    target = choose_numbers(graph, target, None)
+    return str(assemble(graph, plan_steps(graph, target, None), target).modules[-1].compile().inspect_source("asm"))
 
 
 def inner_loops(text: str) -> list[tuple[str, ...]]:

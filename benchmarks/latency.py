@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 import edgert
-from edgert_compiler.checking.comparing import TOLERANCE, relative_error
+from edgert_compiler.checking.comparing import TOLERANCE
+from edgert_compiler.quantise.similarity import relative_error
 
 from . import peers, zoo
 from .bundles import bundle_path

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 import edgert
-from edgert_compiler.checking.comparing import TOLERANCE, relative_error
+from edgert_compiler.checking.comparing import TOLERANCE
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
+from edgert_compiler.quantise.similarity import relative_error
 from edgert_compiler.targets.gpus import GPUS
 
 from . import dlight, zoo

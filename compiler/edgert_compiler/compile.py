@@ -10,14 +10,14 @@ from edgert.errors import Error
 from edgert.manifest import Description, Preprocessing
 
 from .bundle.writer import write_bundle
-from .checking.comparing import TOLERANCE, build_model, first_differing_layer, sample_error
+from .checking.comparing import TOLERANCE, Builds, build_model, first_differing_layer, loaded_probe, sample_error
 from .codegen.common.program import Program
-from .codegen.cpu.build import Narrowing
 from .codegen.gpu.build import build_opencl_program
 from .frontends import ImportedModel
 from .frontends.imported import Shapes
 from .frontends.sources import open_source
-from .graph.nodes import Array
+from .quantise.formats import Narrowing
+from .quantise.halves import Fitting
 from .quantise.precision import Prover, Request, is_quantised
 from .targets.cpus import Target, find_target, host_target
 from .targets.gpus import Gpu, find_gpu
@@ -77,7 +77,8 @@ def compile_model(
     progress(f"Running the source in {model.oracle.name}")
     sample = make_sample(model, preprocessing)
 
-    prover = Prover(model, preprocessing, task, sample, progress)
+    builds = Builds(model, preprocessing)
+    prover = Prover(model, preprocessing, task, sample, progress, builds.load, loaded_probe)
     numbers = prover.settle(request)
 
     @functools.cache
@@ -85,7 +86,7 @@ def compile_model(
         progress(f"Compiling for {target.name}")
         if tuning and narrowing is numbers.narrowing:
             return build_model(model, target, preprocessing, tuning, narrowing)
-        return prover.program(target, narrowing)
+        return builds.program(target, narrowing)
 
     # A board's own code cannot run here. The same graph is checked for this machine, and `load` checks the board's.
     # A source that is itself quantised has no float result to hold to that limit.
@@ -103,12 +104,11 @@ def compile_model(
             )
     programs = [program_for(target, numbers.narrowing) for target in chosen]
     if integers:  # their inner images are in units of their own, which `smoke --compare` cannot set beside a GPU's
-        programs = [replace(p, steps=tuple(replace(step, result=None) for step in p.steps)) for p in programs]
+        programs = [replace(p, steps=tuple(replace(step, image=None) for step in p.steps)) for p in programs]
     for target in chosen:
         if gpu := find_gpu(opencl, target.name):
             progress(f"Generating OpenCL kernels for {target.name}")
-            halves_for = sample.inputs if numbers.narrowing else None  # the GPU has no int8: fp16 is its narrowest
-            program = _build_opencl(model, target, gpu, preprocessing, halves_for, tuning)
+            program = _build_opencl(model, target, gpu, preprocessing, prover.gpu_halves(numbers), tuning)
             programs.append(replace(program, expected=sample.outputs, tolerance=program.tolerance or numbers.tolerance))
     if tuning:
         tuning.require_use()
@@ -133,15 +133,13 @@ def _build_opencl(
     target: Target,
     gpu: Gpu,
     picture: Preprocessing | None,
-    halves_for: Sequence[Array] | None,
+    halves: Fitting | None,
     tuning: Tuning | None,
 ) -> Program:
     """No GPU need be present here. `load` checks these kernels on the device that runs them."""
     names = {"input_names": model.input_names, "output_names": model.output_names}
     choose = tuning.for_gpu(target) if tuning else None
-    return build_opencl_program(
-        model.module, target, gpu, preprocessing=picture, halves_for=halves_for, tuning=choose, **names
-    )
+    return build_opencl_program(model.module, target, gpu, preprocessing=picture, halves=halves, tuning=choose, **names)
 
 
 def _runs_on(host: Target, target: Target) -> bool:

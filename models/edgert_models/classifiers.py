@@ -78,8 +78,8 @@ def staged_classifier(net: Layers, x: str, stages: Sequence[Sequence[int]], acti
     """MobileNetV2's form. A stage is its expansion, channels, number of blocks, first stride and kernel."""
     blocks, width = [], 32
     for expansion, channels, count, stride, kernel in stages:
-        for step in [stride] + [1] * (count - 1):
-            blocks.append(Block(width * expansion, channels, kernel, step, activation, width // 4 * squeeze))
+        for own_stride in [stride] + [1] * (count - 1):
+            blocks.append(Block(width * expansion, channels, kernel, own_stride, activation, width // 4 * squeeze))
             width = channels
     x = net.conv(mobile_body(net, x, 32, activation, blocks), "conv_head", 1280, norm="bn2")
     return net.dense(net.node("GlobalAveragePool", net.activate(x, activation)), "classifier", CLASSES)

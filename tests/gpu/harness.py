@@ -2,14 +2,17 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from edgert.manifest import Description
 from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.checking.comparing import loaded_probe
 from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.codegen.gpu.build import build_opencl_program
 from edgert_compiler.codegen.gpu.choices import choices
+from edgert_compiler.quantise.halves import fitting_halves
 from edgert_compiler.targets.cpus import host_target
 from edgert_compiler.targets.gpus import GPUS
 
@@ -31,8 +34,9 @@ def compiled(source, path, gpu="mali", inputs=None, with_cpu=False, half=False, 
     common = {"input_names": source.input_names, "output_names": source.output_names, "preprocessing": preprocessing}
     dice = np.random.default_rng(0)
     inputs = inputs or [dice.standard_normal(tensor.shape).astype(tensor.dtype) for tensor in source.inputs]
+    fitting = partial(fitting_halves, sample=inputs, prober=loaded_probe)
     program = build_opencl_program(
-        source.module, host_target(), GPUS[gpu], **common, halves_for=inputs if half else None, **options
+        source.module, host_target(), GPUS[gpu], **common, halves=fitting if half else None, **options
     )
     expected = source.oracle.run(inputs)
     programs = [build_program(source.module, host_target(), **common), program] if with_cpu else [program]

@@ -20,10 +20,10 @@ from kernels.harness import SEEDS, imported
 from kernels.layers import KINDS, Cases
 from support import need_program, relative_difference
 
-FAMILIES = {
-    "conv", "depthwise", "pool", "reduce", "map", "shuffle", "resample", "import", "export", "channels", "matmul",
-    "winograd_input", "winograd", "winograd_output",
-}  # fmt: skip
+FAMILIES = (
+    "conv", "_sum_", "depthwise", r"pool\d", "global_pool", "elementwise", "shuffle", "resample|resize", "import",
+    "export", "channel_reduction", "matmul", r"winograd_f\d+_input", r"winograd_f\d+_\d", r"winograd_f\d+_output",
+)  # fmt: skip
 
 
 class GpuCases(Cases):
@@ -103,13 +103,25 @@ def test_layers_agree_whatever_the_choices(seed, tmp_path):
 
 @pytest.mark.usefixtures("separate_buffers")
 def test_oclgrind_finds_nothing_in_any_family(tmp_path):
-    families = set()
+    symbols = []
     for seed in range(2 * SEEDS):
         program, *_ = all_kinds(SmallCases, seed, tmp_path)
-        families |= {step.symbols[0].rpartition("_")[0] for step in program.steps if step.kind == Kind.LAUNCH}
+        symbols += [step.symbols[0] for step in program.steps]
         finished = oclgrind(tmp_path / "bundle.tar")
         assert (seed, finished.returncode, finished.stderr) == (seed, 0, "")
-    assert families == FAMILIES
+    assert [family for family in FAMILIES if not re.search(family, " ".join(symbols))] == []
+
+
+@pytest.mark.parametrize(("half", "number_format"), [(False, "f32"), (True, "f16")])
+def test_a_symbol_spells_its_format_operation_tile_and_epilogue(half, number_format, tmp_path):
+    graph = OnnxBuilder("named")
+    x = graph.node("Clip", Cases(graph, 0).same(graph.input("x", (1, 4, 6, 6)), 8, stride=2), 0.0, 6.0)
+    source, choices = imported(graph.finish(x), tmp_path), [Choice(), Choice(pixels=3, lanes=8), Choice()]
+
+    program, *_ = compiled(source, tmp_path / "b.tar", half=half, tuning=lambda graph, gpu: choices)
+
+    symbols = [step.symbols[0] for step in program.steps if step.kind == Kind.LAUNCH]
+    assert symbols == ["f32_import_1x4_0", f"{number_format}_conv3x3s2_3x8_relu6_1", "f32_export_1x4_2"]
 
 
 @pytest.mark.usefixtures("separate_buffers")

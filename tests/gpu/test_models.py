@@ -79,7 +79,7 @@ def test_fp16_keeps_sums_past_65504(tmp_path):
     outputs = edgert.load(tmp_path / "bundle.tar", device="opencl").run(*inputs)
 
     assert min(expected[0].min(), expected[1].min() * 400, expected[2].max()) > 65504
-    assert {step.result.element_size for step in program.steps if step.name == "conv 1x1" and step.result} == {2, 4}
+    assert {step.image.element_size for step in program.steps if step.name == "conv 1x1" and step.image} == {2, 4}
     assert min(cosine([a], [b]) for a, b in zip(outputs, expected)) > 0.999
     assert len(program.device.weights) < 0.51 * 4 * (16 * 25088 + 72 * 64)
 

@@ -28,14 +28,14 @@ def any_schedule(seed):
     """Picks at random from all that the cost model or the tuner could pick."""
     dice = random.Random(seed)
 
-    def choose(steps, chain):
-        choices, stop = [], len(chain)
+    def choose(scheduler, chain):
+        schedules, stop = [], len(chain)
         while stop:
             stop, run = dice.choice(list(runs_ending_at(chain, stop)))
-            choice = dice.choice(list(steps.choices(run)))
-            tiles = map(dice.choice, steps.alternatives(run, choice))
-            choices.insert(0, replace(choice, tiles=tuple(tiles)))
-        return choices
+            schedule = dice.choice(list(scheduler.schedules(run)))
+            tiles = map(dice.choice, scheduler.alternatives(run, schedule))
+            schedules.insert(0, replace(schedule, tiles=tuple(tiles)))
+        return schedules
 
     return choose
 

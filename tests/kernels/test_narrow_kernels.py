@@ -14,6 +14,10 @@ from kernels.layers import Cases
 from support import relative_difference
 
 
+def all_halves(graph, target):
+    use_halves(graph, target, lambda graph, images: images)
+
+
 class QuantisedCases(Cases):
     """Every scale is a power of two, so ONNX Runtime's float arithmetic is exact, and its result the only right one."""
 
@@ -141,7 +145,7 @@ def test_half_precision_layers_agree(target, seed, tmp_path):
     graph = OnnxBuilder("cases")
     cases = Cases(graph, seed)
     source = imported(graph.finish(*(getattr(cases, kind)() for kind in HALF_KINDS)), tmp_path)
-    bundle, _, inputs, expected = compiled(source, target, tmp_path, precision=use_halves, tuning=any_schedule(seed))
+    bundle, _, inputs, expected = compiled(source, target, tmp_path, precision=all_halves, tuning=any_schedule(seed))
 
     differences = [relative_difference([a], [b]) for a, b in zip(run(bundle, target, inputs), expected)]
 
@@ -152,6 +156,6 @@ def test_half_arithmetic_keeps_sums_that_halves_cannot_hold(tmp_path):
     graph = OnnxBuilder("long")
     wide = graph.node("Conv", graph.input("x", (1, 1, 2, 5)), np.zeros((3000, 1, 1, 1)), np.full(3000, 60000.0))
     source = imported(graph.finish(graph.node("Conv", wide, np.full((12, 3000, 1, 1), 3.0))), tmp_path)
-    bundle, _, inputs, _ = compiled(source, "rpi5", tmp_path, precision=use_halves)
+    bundle, _, inputs, _ = compiled(source, "rpi5", tmp_path, precision=all_halves)
 
     assert np.allclose(run(bundle, "rpi5", inputs)[0], 3000 * 60000.0 * 3, rtol=5e-3)

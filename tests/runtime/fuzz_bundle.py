@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from edgert_compiler.bundle.writer import write_archive, write_bundle
-from edgert_compiler.codegen.common.program import Argument, DeviceCode, Flag, Kind, Result, Space, Step
+from edgert_compiler.codegen.common.program import Argument, DeviceCode, Flag, Kind, Space, Step, StepImage
 from runtime import toys
 from runtime.native_builds import build, sanitized
 from runtime.test_bundle import members_of
@@ -17,10 +17,10 @@ from runtime.toy_programs import DESCRIPTION, SIZE, blur_program
 
 def _write_gpu_seed(path):
     """A plan for the CPU, and one for OpenCL with every kind of step."""
-    result = Result(node=0, argument=2, pixels=toys.ROWS, channels=toys.COLUMNS, pitch=toys.COLUMNS, element_size=4)
+    result = StepImage(node=0, argument=2, pixels=toys.ROWS, channels=toys.COLUMNS, pitch=toys.COLUMNS, element_size=4)
     cpu = blur_program(depth=1)
     enter, _, blur = cpu.steps
-    cpu = replace(cpu, steps=(replace(enter, result=result), blur))
+    cpu = replace(cpu, steps=(replace(enter, image=result), blur))
     first, second = (Argument(Space.DEVICE, number, SIZE) for number in range(2))
     launch = {"kind": Kind.LAUNCH, "size": (4, 2, 1), "group": (2, 1, 1), "result": result}
     steps = (

@@ -19,7 +19,8 @@ from edgert.binding import native
 from edgert.errors import Error
 from edgert.manifest import Description, Tensor
 
-from ..codegen.common.program import ALIGNMENT, DeviceCode, Kind, Program, Step
+from ..codegen.common.program import DeviceCode, Kind, Program, Step
+from ..schedule.arena import ALIGNMENT
 
 FORMAT_VERSION = 1
 MAGIC = b"edgert\r\n"
@@ -148,9 +149,9 @@ def _pack_plan(program: Program, members: Sequence[int], sample_offsets: Sequenc
         for step in program.steps:
             names = string(step.name), string(step.symbols[0]), string(step.symbols[-1])
             span = len(arguments), len(step.arguments)
-            launch, result = (step.kind, *step.size, *step.group), astuple(step.result) if step.result else (0,) * 6
+            launch, image = (step.kind, *step.size, *step.group), astuple(step.image) if step.image else (0,) * 6
             flags = step.flags | step.generic
-            steps.append(PLAN_STEP.pack(*names, flags, *span, step.items, step.multiply_adds, *launch, *result))
+            steps.append(PLAN_STEP.pack(*names, flags, *span, step.items, step.multiply_adds, *launch, *image))
             arguments += (PLAN_ARGUMENT.pack(each.space, each.position, each.size) for each in step.arguments)
         header = PLAN_HEADER.pack(
             *machine,

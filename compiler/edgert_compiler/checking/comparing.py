@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +12,16 @@ from edgert.manifest import Description, Preprocessing
 
 from ..bundle.writer import write_bundle
 from ..codegen.common.program import Program
-from ..codegen.cpu.build import Chooser, Narrowing, assemble, build_program, plan_steps
+from ..codegen.cpu.build import Chooser, assemble, build_program, plan_steps
 from ..frontends import ImportedModel
 from ..frontends.imported import Layer
 from ..graph.nodes import Graph
-from ..schedule.fusion import cheapest_steps
+from ..quantise.formats import Narrowing
+from ..quantise.similarity import relative_error
 from ..targets.cpus import Target
 from ..tasks.sample import Sample
 
 TOLERANCE = 1e-4
-
-
-def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The largest difference, as a share of the largest expected value over all outputs."""
-    if [np.shape(x) for x in actual] != [np.shape(x) for x in expected]:
-        return np.inf
-    difference, largest = 0.0, float(np.finfo(np.float32).tiny)
-    for got, wanted in zip(actual, expected, strict=True):
-        got, wanted = np.asarray(got, np.float64), np.asarray(wanted, np.float64)
-        differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
-        gaps = np.nan_to_num(np.abs(got[differs] - wanted[differs]), nan=np.inf, posinf=np.inf)
-        difference = max(difference, float(gaps.max(initial=0)))
-        largest = max(largest, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
-    return difference / largest
 
 
 def build_model(
@@ -55,10 +43,27 @@ def loaded(program: Program) -> edgert.Model:
         return edgert.load(Path(folder, "check.tar"), device="cpu", check=False)
 
 
+@dataclass
+class Builds:
+    """A model's untuned programs, each built once."""
+
+    model: ImportedModel
+    preprocessing: Preprocessing | None
+    _programs: dict[tuple[Target, Narrowing | None], Program] = field(default_factory=dict)
+
+    def program(self, target: Target, narrowing: Narrowing | None) -> Program:
+        if (target, narrowing) not in self._programs:
+            self._programs[target, narrowing] = build_model(self.model, target, self.preprocessing, narrowing=narrowing)
+        return self._programs[target, narrowing]
+
+    def load(self, target: Target, narrowing: Narrowing | None) -> edgert.Model:
+        return loaded(self.program(target, narrowing))
+
+
 def loaded_probe(graph: Graph, target: Target) -> edgert.Model:
     """A graph that exists only to be measured, untuned and with its inputs and outputs numbered."""
     names = (list(map(str, range(len(values)))) for values in (graph.inputs, graph.outputs))
-    return loaded(assemble(graph, plan_steps(graph, target, cheapest_steps), target, *names))
+    return loaded(assemble(graph, plan_steps(graph, target, None), target).finish(*names))
 
 
 def sample_error(program: Program, sample: Sample) -> float:

@@ -18,8 +18,8 @@ def parts_of_affine(term: Formula) -> tuple[Formula, Array, Array] | None:
     return None
 
 
-def rescaled(formula: Formula, step: Array, zero: Array = ZERO) -> Formula:
-    """`formula / step + zero`, for a positive step. It divides in float32, as LiteRT does for its multipliers."""
+def rescaled(formula: Formula, scale: Array, zero: Array = ZERO) -> Formula:
+    """`formula / scale + zero`, for a positive scale. It divides in float32, as LiteRT does for its multipliers."""
     done: dict[tuple[int, int], Formula] = {}
 
     def visit(term: Formula, shift: Array) -> Formula:
@@ -30,9 +30,9 @@ def rescaled(formula: Formula, step: Array, zero: Array = ZERO) -> Formula:
 
     def rewrite(term: Formula, shift: Array) -> Formula:
         if isinstance(term, np.ndarray):
-            return np.asarray(term / step + shift, np.float32)
+            return np.asarray(term / scale + shift, np.float32)
         if parts := parts_of_affine(term):
-            return affine(parts[0], parts[1] / step, parts[2] / step + shift)
+            return affine(parts[0], parts[1] / scale, parts[2] / scale + shift)
         match term:
             case Apply("maximum" | "minimum" as function, (x, np.ndarray() as limit)):
                 return Apply(function, (visit(x, shift), visit(limit, shift)))
@@ -44,7 +44,7 @@ def rescaled(formula: Formula, step: Array, zero: Array = ZERO) -> Formula:
                 return Apply(function, (visit(a, ZERO), visit(b, ZERO)))
             case Apply("prelu" | "multiply" as function, (x, np.ndarray() as factor)) if shift is ZERO:
                 return Apply(function, (visit(x, ZERO), factor))
-        return affine(term, ONE / step, shift)
+        return affine(term, ONE / scale, shift)
 
     return visit(formula, zero if zero.any() else ZERO)
 

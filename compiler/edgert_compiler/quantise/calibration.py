@@ -19,7 +19,7 @@ _MOST_HEADROOM = 4
 
 
 @dataclass(frozen=True)
-class Layer:
+class IntegerRecipe:
     """What one convolution needs to become an integer one."""
 
     source: Grid
@@ -42,7 +42,7 @@ class Layer:
 class Calibration:
     """Called as `build_program`'s `precision`."""
 
-    layers: dict[int, Layer]  # by place in the graph
+    layers: dict[int, IntegerRecipe]  # by place in the graph
 
     def __call__(self, graph: Graph, target: Target) -> None:
         readers = {}
@@ -100,21 +100,21 @@ def _summary(image: Array) -> Array:
 
 
 def _pixel_grid(statistics: Array) -> tuple[Grid, Array]:
-    """One step for each level from black to white, both of which the synthetic pictures have."""
+    """One grid point for each level from black to white, both of which the synthetic pictures have."""
     low, high = np.minimum(statistics[:, 0].min(0), 0), np.maximum(statistics[:, 1].max(0), 0)
     grid = _grid_from(low, np.where(high > low, high - low, 1))
-    return grid, grid.low * grid.step - low
+    return grid, grid.low * grid.scale - low
 
 
 def _grid_from(lowest: Array, span: Array) -> Grid:
-    lowest_step = np.rint(lowest / span * 255)
-    return Grid(*(each.astype(np.float32) for each in (span / 255, lowest_step, lowest_step + 255)))
+    lowest_level = np.rint(lowest / span * 255)
+    return Grid(*(each.astype(np.float32) for each in (span / 255, lowest_level, lowest_level + 255)))
 
 
 def _grid(statistics: Array, pixels: int) -> Grid:
-    """Each channel has a step of its own, which costs nothing, as it is folded into the weights that read it.
+    """Each channel has a scale of its own, which costs nothing, as it is folded into the weights that read it.
 
-    The step lies between the channel's own and the widest channel's. That leaves a quiet channel room for pictures
+    The scale lies between the channel's own and the widest channel's. That leaves a quiet channel room for pictures
     that wake it, and keeps its weights from rounding to nothing beside the others. A small map, late in the
     network, needs most room: it shows few values, and its channels answer to whole objects that no picture here had.
     """
@@ -139,16 +139,16 @@ def _variance(statistics: Array) -> Array:
     return np.maximum(statistics[:, 3].mean(0) - np.square(statistics[:, 2].mean(0)), 0)
 
 
-def _layer(node: Node, grid: Grid, offset: Array, mean: Array) -> Layer:
+def _layer(node: Node, grid: Grid, offset: Array, mean: Array) -> IntegerRecipe:
     conv = node.operation
     assert isinstance(conv, Conv)
-    largest = np.abs(conv.weights * (grid.step / grid.step.max())).max((1, 2, 3))
+    largest = np.abs(conv.weights * (grid.scale / grid.scale.max())).max((1, 2, 3))
     scales = np.maximum(largest, 1e-20) / 127
-    steps = scales[:, None, None, None] * (grid.step.max() / grid.step)
-    weights = _rounded(conv.weights / steps) * steps
+    units = scales[:, None, None, None] * (grid.scale.max() / grid.scale)
+    weights = _rounded(conv.weights / units) * units
     error = conv.weights - weights
     correction = error.sum((1, 2)) @ (mean + offset) - (conv.weights * offset).sum((1, 2, 3))
-    return Layer(grid, weights, scales, correction, offset)
+    return IntegerRecipe(grid, weights, scales, correction, offset)
 
 
 def _rounded(weights: Array) -> Array:

@@ -1,24 +1,25 @@
-"""`--precision fp16` on the CPU: dense weights are stored as halves, and a core that can multiplies in halves too."""
+"""Decides what `--precision fp16` stores and computes as halves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..checking.comparing import loaded_probe
-from ..codegen.cpu.neon.by_lane import HALF_RUN
-from ..codegen.cpu.winograd import suits_winograd
 from ..graph.nodes import RESULT, Apply, Array, Conv, Export, GlobalPool, Graph, Import, Map, Node, Value, substitute
 from ..graph.passes import drop_unused
 from ..targets.cpus import Target, host_target
+from .formats import Prober
+from .summation import HALF_RUN, suits_winograd
 
 # The range that suits a tensor's largest magnitude. It leaves room for inputs unlike the sample, and Winograd's sums.
 _LEAST, _MOST = 64 * float(np.finfo(np.float16).smallest_normal), float(np.finfo(np.float16).max) / 16
 _MAGNITUDE = Apply("maximum", (RESULT, Apply("multiply", (RESULT, np.array(-1, np.float32)))))
 
+Fitting = Callable[[Graph, list[Value]], list[Value]]  # `fitting_halves`, with its sample
 
-def use_halves(graph: Graph, target: Target, sample: Sequence[Array] = ()) -> None:
-    """With `sample`, an image stays float where its values for those inputs do not suit halves."""
+
+def use_halves(graph: Graph, target: Target, fitting: Fitting) -> None:
+    """For the CPU: dense weights are stored as halves, and a core that can multiplies in halves too."""
     readers, images = graph.readers(), []
     for node in graph.nodes if target.half_arithmetic else ():
         convolving = [reader for reader in readers[node.output] if node.output in reader.sources]
@@ -26,7 +27,7 @@ def use_halves(graph: Graph, target: Target, sample: Sequence[Array] = ()) -> No
         direct = all((conv := _dense(reader)) and not suits_winograd(conv) for reader in convolving)
         if convolving and direct and node.output.image and not isinstance(node.operation, Import):
             images.append(node.output)
-    for image in fitting_halves(graph, images, sample) if sample else images:
+    for image in fitting(graph, images):
         image.dtype = "float16"
     for node in graph.nodes:
         conv = _dense(node)
@@ -41,6 +42,15 @@ def use_halves(graph: Graph, target: Target, sample: Sequence[Array] = ()) -> No
             node.operation = replace(conv, weights=conv.weights.astype(np.float16))
 
 
+def store_images_as_halves(graph: Graph, fitting: Fitting) -> None:
+    """For the GPU, which computes in floats. The caller's values and vectors stay floats: long sums end in them."""
+    exported = {node.sources[0] for node in graph.nodes if isinstance(node.operation, Export)}
+    inner = [node.output for node in graph.nodes if node.output.image and not isinstance(node.operation, Import)]
+    images = [image for image in inner if image.shape[1:3] != (1, 1) and image not in exported]
+    for image in fitting(graph, images):
+        image.dtype = "float16"
+
+
 def _dense(node: Node) -> Conv | None:
     """Weights that the source quantised are left for the integer kernels."""
     conv = node.operation
@@ -51,13 +61,13 @@ def suits_halves(peak: float) -> bool:
     return bool(_LEAST < peak < _MOST)
 
 
-def fitting_halves(graph: Graph, images: list[Value], sample: Sequence[Array]) -> list[Value]:
+def fitting_halves(graph: Graph, images: list[Value], sample: Sequence[Array], prober: Prober) -> list[Value]:
     """Those of the images, given in the graph's order, that halves can hold."""
-    peaks = _peaks(graph, images, sample) if images else []
+    peaks = _peaks(graph, images, sample, prober) if images else []
     return [image for image, peak in zip(images, peaks, strict=True) if suits_halves(peak)]
 
 
-def _peaks(graph: Graph, images: list[Value], sample: Sequence[Array]) -> list[float]:
+def _peaks(graph: Graph, images: list[Value], sample: Sequence[Array], prober: Prober) -> list[float]:
     """Each image's largest magnitude on the sample, as this machine's CPU computes it."""
     probe = Graph(graph.inputs)
     for node in graph.nodes:
@@ -72,5 +82,5 @@ def _peaks(graph: Graph, images: list[Value], sample: Sequence[Array]) -> list[f
                 Node(Export((channels, 1, 1, 1)), [peaks], [probe.outputs[-1]]),
             ]
     drop_unused(probe)
-    with loaded_probe(probe, host_target()) as model:
+    with prober(probe, host_target()) as model:
         return [float(output.max()) for output in model.run(*sample)]

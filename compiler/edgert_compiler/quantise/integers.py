@@ -30,17 +30,17 @@ _DEEPEST = 2**30 // (255 * 128)  # products in one sum, which leaves half of 32 
 
 @dataclass(frozen=True)
 class Grid:
-    """The values `step * n` for `low <= n <= high`: one grid, or one for each channel."""
+    """The values `scale * n` for `low <= n <= high`: one grid, or one for each channel."""
 
-    step: Array
+    scale: Array
     low: Array
     high: Array
 
     @classmethod
     def of(cls, formula: Formula) -> Grid | None:
         match formula:
-            case Apply("snap", (_, np.ndarray() as step, np.ndarray() as low, np.ndarray() as high)):
-                return cls(step, low, high)
+            case Apply("snap", (_, np.ndarray() as scale, np.ndarray() as low, np.ndarray() as high)):
+                return cls(scale, low, high)
         return None
 
     @property
@@ -49,7 +49,7 @@ class Grid:
         return np.asarray(-128 - np.minimum(self.low, 0), np.float32)
 
     def snap(self, formula: Formula) -> Apply:
-        return Apply("snap", (formula, self.step, self.low, self.high))
+        return Apply("snap", (formula, self.scale, self.low, self.high))
 
 
 def can_be_integer(node: Node) -> bool:
@@ -60,8 +60,8 @@ def can_be_integer(node: Node) -> bool:
 def integer_weights(conv: Conv, source: Grid) -> tuple[Array, Array]:
     """The weights to apply to the source's integers, and the real size of one unit of their sum."""
     assert conv.weight_scales is not None
-    unit = conv.weight_scales * source.step.max()
-    return np.rint(conv.weights * source.step / unit[:, None, None, None]), unit
+    unit = conv.weight_scales * source.scale.max()
+    return np.rint(conv.weights * source.scale / unit[:, None, None, None]), unit
 
 
 def use_integers(graph: Graph) -> None:
@@ -77,7 +77,7 @@ def use_integers(graph: Graph) -> None:
             stored[value] = np.zeros((), np.float32)  # so that padding counts as zero
     for value, zero in stored.items():
         for node in readers[value]:
-            _read_stored(graph, node, value, grids[value].step, zero, node in exact)
+            _read_stored(graph, node, value, grids[value].scale, zero, node in exact)
     for node in graph.nodes:
         node.epilogue = _stored_formula(node, stored.get(node.output))
         if node not in exact:
@@ -110,13 +110,13 @@ def _count_in_units(node: Node, source: Grid) -> None:
     node.epilogue = substitute(node.epilogue, RESULT, affine(RESULT, unit, rest))
 
 
-def _read_stored(graph: Graph, node: Node, value: Value, step: Array, zero: Array, counts_units: bool) -> None:
-    """Makes a reader of `value` allow for its holding `real / step + zero`."""
-    node.epilogue = substitute(node.epilogue, value, affine(value, step, -zero * step))
+def _read_stored(graph: Graph, node: Node, value: Value, scale: Array, zero: Array, counts_units: bool) -> None:
+    """Makes a reader of `value` allow for its holding `real / scale + zero`."""
+    node.epilogue = substitute(node.epilogue, value, affine(value, scale, -zero * scale))
     if value not in node.sources or isinstance(node.operation, IntegerConv) or (counts_units and value.dtype != "int8"):
         return
-    scale = ONE if counts_units else step
-    converted = affine(RESULT, scale, -zero * scale)
+    unit = ONE if counts_units else scale
+    converted = affine(RESULT, unit, -zero * unit)
     if isinstance(node.operation, Map):
         node.epilogue = substitute(node.epilogue, RESULT, converted)
         return
@@ -131,18 +131,18 @@ def _stored_formula(node: Node, zero: Array | None) -> Formula:
     if zero is None or grid is None or not isinstance(node.epilogue, Apply):
         return rewrite(node.epilogue, _spell_out)
     real = rewrite(node.epilogue.arguments[0], _spell_out)
-    if grid.step.ndim:  # calibrated, so no other engine's rounding has to be matched
-        shifted = rescaled(real, grid.step, zero)
+    if grid.scale.ndim:  # calibrated, so no other engine's rounding has to be matched
+        shifted = rescaled(real, grid.scale, zero)
     else:
-        shifted = affine(Apply("round", (rescaled(real, grid.step),)), ONE, zero)
+        shifted = affine(Apply("round", (rescaled(real, grid.scale),)), ONE, zero)
     limited = clamped(shifted, grid.low + zero, grid.high + zero)
     return without_byte_clamps(limited) if node.output.dtype == "int8" else limited
 
 
 def _spell_out(term: Apply) -> Formula:
     if grid := Grid.of(term):
-        rounded = Apply("round", (rescaled(term.arguments[0], grid.step),))
-        return affine(clamped(rounded, grid.low, grid.high), grid.step)
+        rounded = Apply("round", (rescaled(term.arguments[0], grid.scale),))
+        return affine(clamped(rounded, grid.low, grid.high), grid.scale)
     return term
 
 

@@ -2,30 +2,29 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from edgert import Model
 from edgert.detectors import FAMILIES
 from edgert.errors import Error
 from edgert.manifest import Agreement, Preprocessing
 
-from ..checking.comparing import build_model, loaded, loaded_probe, relative_error
-from ..codegen.common.program import Program
-from ..codegen.cpu.build import Narrowing, choose_numbers
-from ..codegen.cpu.stage import ceil_div
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
-from ..graph.nodes import Array
+from ..graph.nodes import Array, Graph, Value
+from ..sizes import ceil_div
 from ..targets.cpus import Target, host_target
 from ..tasks.sample import Sample, preprocess
 from .calibration import Calibration, calibrate, observing
-from .halves import use_halves
+from .formats import Narrowing, Prober, choose_numbers
+from .halves import Fitting, fitting_halves, use_halves
 from .pictures import read_pictures
 from .same_bits import TIGHT, tolerance_between_targets
 from .sensitivity import harm_of_each_layer
-from .similarity import similarity
+from .similarity import relative_error, similarity
 from .synthetic import synthetic_pictures
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -70,7 +69,8 @@ class Prover:
     task: str | None
     sample: Sample
     progress: Callable[[str], None]
-    _programs: dict[tuple[Target, Narrowing | None], Program] = field(default_factory=dict)
+    load: Callable[[Target, Narrowing | None], Model]  # compiles the model, and loads it
+    prober: Prober
 
     def settle(self, request: Request) -> Numbers:
         def floor(default: float) -> float:
@@ -83,7 +83,7 @@ class Prover:
                 )
             return self._quantised(floor)
         if request.precision == "fp16":
-            return self._on_sample("fp16", functools.partial(use_halves, sample=self.sample.inputs), floor(_HALF_FLOOR))
+            return self._on_sample("fp16", functools.partial(use_halves, fitting=self._fitting), floor(_HALF_FLOOR))
         return self._calibrated(request.calibrate, floor(FLOOR)) if request.precision == "int8" else Numbers()
 
     def cpu_check(self, numbers: Numbers, targets: Sequence[Target]) -> tuple[list[Array], float]:
@@ -94,6 +94,13 @@ class Prover:
             if tolerance := tolerance_between_targets(graph, targets):
                 return numbers.outputs, tolerance
         return self.sample.outputs, numbers.tolerance
+
+    def gpu_halves(self, numbers: Numbers) -> Fitting | None:
+        """The GPU has no int8, so fp16 is its narrowest."""
+        return self._fitting if numbers.narrowing else None
+
+    def _fitting(self, graph: Graph, images: list[Value]) -> list[Value]:
+        return fitting_halves(graph, images, self.sample.inputs, self.prober)
 
     def _quantised(self, floor: Callable[[float], float]) -> Numbers:
         """Two engines that round one tie differently drift apart, and neither is wrong.
@@ -109,15 +116,9 @@ class Prover:
         numbers = self._on_sample("int8", None, floor(min(FLOOR, round(1 - 3 * noise, 3))))
         return replace(numbers, tolerance=max(numbers.tolerance, self._tolerance(drifted)))
 
-    def program(self, target: Target, narrowing: Narrowing | None) -> Program:
-        """Untuned, and built once."""
-        if (target, narrowing) not in self._programs:
-            self._programs[target, narrowing] = build_model(self.model, target, self.preprocessing, narrowing=narrowing)
-        return self._programs[target, narrowing]
-
     def _run(self, target: Target, narrowing: Narrowing | None, pictures: Sequence[Array]) -> list[list[Array]]:
         """The outputs for each picture, and then for the sample."""
-        with loaded(self.program(target, narrowing)) as compiled:
+        with self.load(target, narrowing) as compiled:
             return [*map(compiled.run_pixels, pictures), compiled.run(*self.sample.inputs)]
 
     def _tolerance(self, outputs: list[Array]) -> float:
@@ -177,7 +178,7 @@ class Prover:
         dtype, few = self.sample.inputs[0].dtype, trial[:: ceil_div(len(trial), _PROBING_PICTURES)]
         inputs = [preprocess(pixels, self.preprocessing).astype(dtype) for pixels in few]
         graph = lower_graph(self.model.module, self.preprocessing)
-        harm = harm_of_each_layer(graph, every_layer, inputs, lambda *pair: 1 - self._cosine(*pair))
+        harm = harm_of_each_layer(graph, every_layer, inputs, lambda *pair: 1 - self._cosine(*pair), self.prober)
         # Losses add up, near enough. This is what is left with none, one, two and so on in float.
         left = np.cumsum([*harm.values()][::-1])[::-1][: layers // 2 + 1] + 1e-12
         best, floats = every_layer, 0
@@ -194,7 +195,7 @@ class Prover:
         watched = observing(graph)
         if not watched.outputs:
             raise Error("The model has no convolution or dense layer that int8 could speed up. Compile it as fp32.")
-        with loaded_probe(watched, host_target()) as compiled:
+        with self.prober(watched, host_target()) as compiled:
             return calibrate(graph, map(compiled.run_pixels, pictures))
 
     def _cosine(self, actual: list[Array], expected: list[Array]) -> float:

@@ -6,14 +6,14 @@ that, until the two results are as far apart as either is from fp32.
 
 from collections.abc import Sequence
 
-from ..codegen.cpu.winograd import suits_winograd
 from ..graph import nodes
 from ..graph.nodes import RESULT, Apply, Conv, GlobalPool, Graph, Node, Pool, Resample, Value, terms
 from ..targets.cpus import Target
 from ..targets.functions import FUNCTIONS
+from .summation import suits_winograd
 
 TIGHT = 1e-3  # of the largest output: the last bits of floats differ
-_LAST_ROUNDING = 0.02  # an output may be one step away
+_LAST_ROUNDING = 0.02  # an output may be one grid point away
 # What every target computes in the same order, with the same roundings.
 _ALIKE = nodes.IntegerConv | Pool | GlobalPool | nodes.Map | nodes.Shuffle | nodes.Import | nodes.Export
 
@@ -21,17 +21,17 @@ _ALIKE = nodes.IntegerConv | Pool | GlobalPool | nodes.Map | nodes.Shuffle | nod
 def tolerance_between_targets(graph: Graph, targets: Sequence[Target]) -> float | None:
     """For a graph that `use_integers` has been through. None says that a difference can spread."""
     varying: set[Value] = set()
-    stepped: set[Value] = set()
+    rounded: set[Value] = set()
     for node in graph.nodes:
         if _varies(node, targets) or not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
-        if not stepped.isdisjoint(node.inputs):
+        if not rounded.isdisjoint(node.inputs):
             if not isinstance(node.operation, nodes.Map | nodes.Shuffle | nodes.Export | nodes.Generic):
                 return None
-            stepped.update(node.outputs)
+            rounded.update(node.outputs)
         elif node.output in varying and (node.output.dtype != "float32" or _uses(node, "round")):
-            stepped.update(node.outputs)
-    return _LAST_ROUNDING if stepped else TIGHT
+            rounded.update(node.outputs)
+    return _LAST_ROUNDING if rounded else TIGHT
 
 
 def _uses(node: Node, *functions: str) -> list[Apply]:

@@ -5,23 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..checking.comparing import loaded_probe
-from ..codegen.cpu.build import choose_numbers
 from ..graph.nodes import RESULT, Apply, Array, Conv, Graph, Import, Map, Node, Shuffle, Value, substitute
 from ..targets.cpus import host_target
 from .calibration import Calibration
+from .formats import Prober, choose_numbers
 
 Outputs = list[Array]
 
 
 def harm_of_each_layer(
-    graph: Graph, calibration: Calibration, inputs: list[Array], loss: Callable[[Outputs, Outputs], float]
+    graph: Graph,
+    calibration: Calibration,
+    inputs: list[Array],
+    loss: Callable[[Outputs, Outputs], float],
+    prober: Prober,
 ) -> dict[int, float]:
     """Each layer's mean loss, by its place in the float graph. The layer with the most for its work comes first."""
     probe = _switched(graph, calibration)
-    target = choose_numbers(probe, host_target(integers=True))
+    target = choose_numbers(probe, host_target(integers=True), None)
     switches, harm = np.eye(len(calibration.layers), dtype=np.float32), dict.fromkeys(calibration.layers, 0.0)
-    with loaded_probe(probe, target) as model:
+    with prober(probe, target) as model:
         for x in inputs:
             expected = model.run(x, 0 * switches[0])
             for number, setting in zip(harm, switches, strict=True):

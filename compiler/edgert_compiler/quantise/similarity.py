@@ -36,3 +36,17 @@ def _faces(outputs: Sequence[Array], task: str, width: int) -> Array:
         places = ((landmarks - corners.mean(1, keepdims=True)) / sides).clip(-1, 1)
         parts += [scores, (scores[:, None, None] * places).ravel()]
     return np.concatenate(parts)
+
+
+def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The largest difference, as a share of the largest expected value over all outputs."""
+    if [np.shape(x) for x in actual] != [np.shape(x) for x in expected]:
+        return np.inf
+    difference, largest = 0.0, float(np.finfo(np.float32).tiny)
+    for got, wanted in zip(actual, expected, strict=True):
+        got, wanted = np.asarray(got, np.float64), np.asarray(wanted, np.float64)
+        differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
+        gaps = np.nan_to_num(np.abs(got[differs] - wanted[differs]), nan=np.inf, posinf=np.inf)
+        difference = max(difference, float(gaps.max(initial=0)))
+        largest = max(largest, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
+    return difference / largest

@@ -1,1 +1,1 @@
-"""Decides which nodes share a step, how each step is tiled, and where tensors lie."""
+"""Decides which nodes share a step, and where tensors lie. A generator hands it the candidates and their costs."""

@@ -1,11 +1,13 @@
 """Places every intermediate tensor in one arena. Tensors that are never alive together share memory."""
 
-from ..codegen.common.program import ALIGNMENT
 from ..graph.nodes import Value
+from ..sizes import round_up
+
+ALIGNMENT = 64  # of the arena, the weights, each thread's scratch, and every offset into them
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 def lifetimes(steps: list[list[Value]], sizes: dict[Value, int]) -> dict[Value, tuple[int, int]]:

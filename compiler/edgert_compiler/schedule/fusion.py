@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from ..graph.nodes import Generic, Graph, Import, Node, Resample
-from .choices import Choice, Steps
-from .cost import step_cost
 
 _LONGEST_STEP = 8  # nodes
-Ranking = Callable[[Steps, list[Node]], list[tuple[float, Choice]]]
 
 
 def chains(graph: Graph) -> list[list[Node]]:
@@ -24,30 +21,18 @@ def chains(graph: Graph) -> list[list[Node]]:
     return list(by_output.values())
 
 
-def ranked_choices(steps: Steps, run: list[Node]) -> list[tuple[float, Choice]]:
-    costs = [(step_cost(steps.pipeline(run, choice), steps.target), choice) for choice in steps.choices(run)]
-    return sorted(costs, key=lambda pair: pair[0])
-
-
 def runs_ending_at(chain: list[Node], stop: int) -> Iterator[tuple[int, list[Node]]]:
     for start in range(max(stop - _LONGEST_STEP, 0), stop):
         yield start, chain[start:stop]
 
 
-def cheapest_steps(steps: Steps, chain: list[Node], rank: Ranking = ranked_choices) -> list[Choice]:
-    """One choice for each step; the number of its tiles says how many nodes it takes."""
-    best: list[tuple[float, list[Choice]]] = [(0, [])]
+def cheapest_steps[S](chain: list[Node], best_for: Callable[[list[Node]], tuple[float, S]]) -> list[S]:
+    """`best_for` gives the cost of a run of nodes as one step, and the way to run it at that cost."""
+    best: list[tuple[float, list[S]]] = [(0, [])]
     for stop in range(1, len(chain) + 1):
         options = []
         for start, run in runs_ending_at(chain, stop):
-            cost, choice = rank(steps, run)[0]
-            options.append((best[start][0] + cost, [*best[start][1], choice]))
+            cost, way = best_for(run)
+            options.append((best[start][0] + cost, [*best[start][1], way]))
         best.append(min(options, key=lambda option: option[0]))
     return best[-1][1]
-
-
-def split(chain: list[Node], choices: list[Choice]) -> Iterator[tuple[list[Node], Choice]]:
-    start = 0
-    for choice in choices:
-        yield chain[start : start + len(choice.tiles)], choice
-        start += len(choice.tiles)

@@ -146,13 +146,13 @@ def _onto_grid(picture: Preprocessing, model: ImportedModel, given: dict[str, An
             )
         return picture
     scale, zero = model.grids[tensor.name]
-    steps = tuple(each * scale for each in std)
-    if not 0.25 < min(steps) <= max(steps) < 4:
+    stds = tuple(each * scale for each in std)
+    if not 0.25 < min(stds) <= max(stds) < 4:
         raise Error(
             f"The input {tensor.name!r} is quantised in steps of {scale:.3g}, which does not suit --std "
             f"{_spell_levels(std)}. Give the values that the float model was trained with, or neither option."
         )
-    return picture._replace(mean=tuple(m - zero * step for m, step in zip(mean, steps, strict=True)), std=steps)
+    return picture._replace(mean=tuple(m - zero * each for m, each in zip(mean, stds, strict=True)), std=stds)
 
 
 def _check_detector(model: ImportedModel, task: str, preprocessing: Preprocessing) -> None:

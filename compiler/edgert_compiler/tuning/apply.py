@@ -5,15 +5,14 @@ from pathlib import Path
 
 from edgert.errors import Error
 
+from ..codegen.cpu.scheduler import Schedule, Scheduler
 from ..codegen.gpu.build import Chooser
 from ..codegen.gpu.choices import likeliest
-from ..codegen.gpu.kernel import Choice as GpuChoice
+from ..codegen.gpu.kernel import Choice
 from ..graph.nodes import Graph, Node
-from ..schedule.choices import Choice, Steps
-from ..schedule.fusion import cheapest_steps
 from ..targets.cpus import Target
 from ..targets.gpus import Gpu
-from .cpu import chain_key, choices_of
+from .cpu import chain_key, schedules_of
 from .file import TuningFile
 from .opencl import choice_of, node_key
 
@@ -25,14 +24,14 @@ class Tuning:
         self.path, self.file = path, TuningFile.read(Path(path))
         self.applied = self.steps = 0  # for the file's own target
 
-    def __call__(self, steps: Steps, chain: list[Node]) -> list[Choice]:
-        if steps.target.name != self.file.target:
-            return cheapest_steps(steps, chain)
-        tuned = choices_of(self.file.devices.get("cpu", {}).get(chain_key(chain)), steps, chain)
-        choices = tuned or cheapest_steps(steps, chain)
+    def __call__(self, scheduler: Scheduler, chain: list[Node]) -> list[Schedule]:
+        if scheduler.target.name != self.file.target:
+            return scheduler.cheapest(chain)
+        tuned = schedules_of(self.file.devices.get("cpu", {}).get(chain_key(chain)), scheduler, chain)
+        schedules = tuned or scheduler.cheapest(chain)
         self.applied += len(tuned or ())
-        self.steps += len(choices)
-        return choices
+        self.steps += len(schedules)
+        return schedules
 
     def for_gpu(self, target: Target) -> Chooser | None:
         """`build_opencl_program`'s `tuning`."""
@@ -40,7 +39,7 @@ class Tuning:
         if not plans or target.name != self.file.target:
             return None
 
-        def choose(graph: Graph, gpu: Gpu) -> list[GpuChoice]:
+        def choose(graph: Graph, gpu: Gpu) -> list[Choice]:
             tuned = {node: choice_of(plans.get(node_key(node, gpu)), node) for node in graph.nodes}
             self.applied += sum(map(bool, tuned.values()))
             self.steps += len(tuned)

@@ -1,4 +1,4 @@
-"""The CPU's search space: how each chain is cut into steps, and each step's band, division and tiles."""
+"""What tuning tries on the CPU: how each chain is cut into steps, and each step's band, division and tiles."""
 
 import functools
 import hashlib
@@ -9,10 +9,10 @@ from typing import Any
 
 from ..codegen.common.program import Program
 from ..codegen.cpu.build import assemble, plan_steps
+from ..codegen.cpu.scheduler import Schedule, Scheduler, split
 from ..codegen.cpu.stage import Tile
 from ..graph.nodes import Conv, Generic, Graph, Node
-from ..schedule.choices import Choice, Steps
-from ..schedule.fusion import chains, cheapest_steps, ranked_choices, split
+from ..schedule.fusion import chains, cheapest_steps
 from ..targets.cpus import Target
 from .file import Plan, Plans
 
@@ -30,63 +30,65 @@ def chain_key(chain: list[Node]) -> str:
     return hashlib.sha256("\n".join(map(describe, chain)).encode()).hexdigest()[:16]
 
 
-def choices_of(plan: Any, steps: Steps, chain: list[Node]) -> list[Choice] | None:
+def schedules_of(plan: Any, scheduler: Scheduler, chain: list[Node]) -> list[Schedule] | None:
     """None unless the generators can do all that the plan says."""
     try:
-        choices = [Choice(step["band"], step["by_chunk"], tuple(Tile(*t) for t in step["tiles"])) for step in plan]
+        schedules = [Schedule(step["band"], step["by_chunk"], tuple(Tile(*t) for t in step["tiles"])) for step in plan]
     except KeyError, TypeError:
         return None
-    if sum(len(choice.tiles) for choice in choices) != len(chain):
+    if sum(len(schedule.tiles) for schedule in schedules) != len(chain):
         return None
-    offered = [steps.offered(run, choice) for run, choice in split(chain, choices)]
-    return None if None in offered else [choice for choice in offered if choice]
+    offered = [scheduler.offered(run, schedule) for run, schedule in split(chain, schedules)]
+    return None if None in offered else [schedule for schedule in offered if schedule]
 
 
-class CpuSpace:
+class CpuProposer:
     device = "cpu"
 
     def __init__(self, graph: Graph, target: Target, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self._graph, self._target, self._names = graph, target, (inputs, outputs)
-        self._steps = Steps(graph, target)
+        self._scheduler = Scheduler(graph, target)
         self._all_chains = chains(graph)
         self._chains = {chain_key(c): c for c in self._all_chains if not isinstance(c[0].operation, Generic)}
-        self._ranked = functools.cache(lambda *run: ranked_choices(self._steps, list(run))[:8])
-        self.defaults = {key: self._plan(key, cheapest_steps(self._steps, c)) for key, c in self._chains.items()}
+        self._ranked = functools.cache(lambda *run: self._scheduler.ranked(list(run))[:8])
+        self.defaults = {key: self._plan(key, self._scheduler.cheapest(c)) for key, c in self._chains.items()}
 
     def accepts(self, key: str, plan: Plan) -> bool:
-        return key in self._chains and choices_of(plan, self._steps, self._chains[key]) is not None
+        return key in self._chains and schedules_of(plan, self._scheduler, self._chains[key]) is not None
 
-    def _plan(self, key: str, choices: list[Choice]) -> Plan:
+    def _plan(self, key: str, schedules: list[Schedule]) -> Plan:
         return [
             {
-                "step": self._steps.pipeline(run, choice).name,
+                "step": self._scheduler.pipeline(run, schedule).name,
                 "layers": len(run),
-                "band": choice.band,
-                "by_chunk": choice.by_chunk,
-                "tiles": [list(astuple(tile)) for tile in choice.tiles],
+                "band": schedule.band,
+                "by_chunk": schedule.by_chunk,
+                "tiles": [list(astuple(tile)) for tile in schedule.tiles],
             }
-            for run, choice in split(self._chains[key], choices)
+            for run, schedule in split(self._chains[key], schedules)
         ]
 
     def propose(self, key: str, plan: Plan, dice: random.Random) -> Plan:
         """Either what the cost model would choose if it were a little wrong, or the same steps with other tiles."""
         chain = self._chains[key]
 
-        def doubted(_: Steps, run: list[Node]) -> list[tuple[float, Choice]]:
-            costs = [(cost * dice.lognormvariate(0, _DOUBT), choice) for cost, choice in self._ranked(*run)]
-            return sorted(costs, key=lambda pair: pair[0])
+        def doubted(run: list[Node]) -> tuple[float, Schedule]:
+            costs = [(cost * dice.lognormvariate(0, _DOUBT), schedule) for cost, schedule in self._ranked(*run)]
+            return min(costs, key=lambda pair: pair[0])
 
-        def retiled(run: list[Node], choice: Choice) -> Choice:
-            options = self._steps.alternatives(run, choice)
-            return replace(choice, tiles=tuple(dice.choice(tiles[:4]) for tiles in options))
+        def retiled(run: list[Node], schedule: Schedule) -> Schedule:
+            options = self._scheduler.alternatives(run, schedule)
+            return replace(schedule, tiles=tuple(dice.choice(tiles[:4]) for tiles in options))
 
         if dice.random() < 0.6:
-            return self._plan(key, cheapest_steps(self._steps, chain, doubted))
-        return self._plan(key, [retiled(*step) for step in split(chain, choices_of(plan, self._steps, chain) or [])])
+            return self._plan(key, cheapest_steps(chain, doubted))
+        return self._plan(
+            key, [retiled(*step) for step in split(chain, schedules_of(plan, self._scheduler, chain) or [])]
+        )
 
     def build(self, plans: Plans) -> tuple[Program, list[tuple[str, int] | None]]:
-        work = plan_steps(self._graph, self._target, lambda s, c: choices_of(plans[chain_key(c)], s, c) or [])
+        work = plan_steps(self._graph, self._target, lambda s, c: schedules_of(plans[chain_key(c)], s, c) or [])
         owners: list[tuple[str, int] | None] = []
         for key in map(chain_key, self._all_chains):
             owners += [(key, number) for number in range(len(plans[key]))] if key in plans else [None]
-        return assemble(self._graph, work, self._target, *self._names), owners
+        return assemble(self._graph, work, self._target).finish(*self._names), owners

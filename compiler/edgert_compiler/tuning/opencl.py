@@ -1,4 +1,4 @@
-"""The GPU's search space: each node's register tile, method and work-group size."""
+"""What tuning tries on the GPU: each node's register tile, method and work-group size."""
 
 import random
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from ..codegen.common.program import Program
-from ..codegen.gpu import precision
 from ..codegen.gpu.build import Launch, assemble, plan_steps
 from ..codegen.gpu.choices import choices, cost, likeliest
 from ..codegen.gpu.kernel import Choice
-from ..graph.nodes import Array, Generic, Graph, Node
+from ..graph.nodes import Generic, Graph, Node
+from ..quantise.halves import Fitting, store_images_as_halves
 from ..targets.cpus import Target
 from ..targets.gpus import Gpu
 from .cpu import chain_key
@@ -39,7 +39,7 @@ def _plan(node: Node, choice: Choice) -> Plan:
     return [{"step": type(node.operation).__name__.lower(), "layers": 1, **asdict(choice)}]
 
 
-class GpuSpace:
+class GpuProposer:
     device = "opencl"
 
     def __init__(
@@ -47,13 +47,13 @@ class GpuSpace:
         graph: Graph,
         target: Target,
         gpu: Gpu,
-        halves_for: Sequence[Array] | None,
+        halves: Fitting | None,
         inputs: Sequence[str],
         outputs: Sequence[str],
     ) -> None:
-        half = halves_for is not None
-        if halves_for is not None:
-            precision.store_images_as_halves(graph, halves_for)
+        half = halves is not None
+        if halves:
+            store_images_as_halves(graph, halves)
         self._graph, self._target, self._gpu, self._half, self._names = graph, target, gpu, half, (inputs, outputs)
         self._keys = {node: node_key(node, gpu) for node in graph.nodes if not isinstance(node.operation, Generic)}
         self._nodes = {key: node for node, key in self._keys.items()}
@@ -82,4 +82,4 @@ class GpuSpace:
         tuned = {node: choice_of(plans[key], node) for node, key in self._keys.items()}
         steps = plan_steps(graph, gpu, [tuned.get(node) or likeliest(node, gpu) for node in graph.nodes], self._half)
         owners = [(self._keys[step.node], 0) if isinstance(step, Launch) else None for step in steps]
-        return assemble(graph, steps, self._target, gpu, self._half, *self._names), owners
+        return assemble(graph, steps, self._target, gpu, self._half).finish(*self._names), owners

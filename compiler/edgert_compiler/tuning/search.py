@@ -21,8 +21,8 @@ _ROUNDS = 3  # of measuring each bundle in turn; a machine's speed drifts, so a 
 _STEP_MARGIN, _TOTAL_MARGIN = 0.975, 0.995
 
 
-class Space(Protocol):
-    """What one device's generators can choose."""
+class Proposer(Protocol):
+    """Offers what one device's generators can choose."""
 
     device: str
     defaults: Plans
@@ -47,32 +47,32 @@ Times = dict[tuple[str, int] | None, np.ndarray]  # by owner: the seconds in eac
 
 @dataclass
 class Search:
-    space: Space
+    proposer: Proposer
     machine: Machine
     threads: int | None
     write_bundle: Callable[[Path, Program], None]
 
     def run(self, file: TuningFile, seconds: float) -> Iterator[float]:
         """Yields the speed-up after each trial. `file` only ever holds the defaults or plans that beat them."""
-        deadline, space = time.monotonic() + seconds, self.space
-        stored = file.devices.setdefault(space.device, {})
-        plans = space.defaults | {key: plan for key, plan in stored.items() if space.accepts(key, plan)}
+        deadline, proposer = time.monotonic() + seconds, self.proposer
+        stored = file.devices.setdefault(proposer.device, {})
+        plans = proposer.defaults | {key: plan for key, plan in stored.items() if proposer.accepts(key, plan)}
         with tempfile.TemporaryDirectory() as folder:
-            default = best = self._enter(space.defaults, Path(folder, "default.tar"))
+            default = best = self._enter(proposer.defaults, Path(folder, "default.tar"))
             while True:
                 started = time.monotonic()
                 if plans != best.plans:
                     best = self._enter(plans, Path(folder, "best.tar"))
                 dice = random.Random(file.trials)
-                proposals = {key: space.propose(key, plan, dice) for key, plan in plans.items()}
+                proposals = {key: proposer.propose(key, plan, dice) for key, plan in plans.items()}
                 challenger = self._enter(proposals, Path(folder, "challenger.tar"))
                 untuned, ours, theirs = self._race([default, best, challenger])
                 ratios = sum(ours.values(), np.zeros(_ROUNDS)) / sum(untuned.values())
-                proved = plans != space.defaults and np.median(ratios) < _TOTAL_MARGIN
+                proved = plans != proposer.defaults and np.median(ratios) < _TOTAL_MARGIN
                 if proved:
                     stored.update(plans)
-                elif plans == space.defaults or ratios.min() > 1:
-                    stored.update(space.defaults)
+                elif plans == proposer.defaults or ratios.min() > 1:
+                    stored.update(proposer.defaults)
                 file.trials += 1
                 yield float(1 / np.median(ratios)) if proved else 1.0
                 if 2 * time.monotonic() - started > deadline:
@@ -80,7 +80,7 @@ class Search:
                 plans = {key: _better_parts(key, plans[key], ours, proposals[key], theirs) for key in plans}
 
     def _enter(self, plans: Plans, path: Path) -> _Entrant:
-        program, owners = self.space.build(plans)
+        program, owners = self.proposer.build(plans)
         self.write_bundle(path, program)
         return _Entrant(plans, path, owners)
 
@@ -88,7 +88,9 @@ class Search:
         times: list[Times] = [defaultdict(lambda: np.zeros(_ROUNDS)) for _ in entrants]
         for turn in range(_ROUNDS):
             for entrant, own in zip(entrants, times, strict=True):
-                measured = self.machine.measure(entrant.bundle, self.threads, self.space.device, 5, 0.08, profile=True)
+                measured = self.machine.measure(
+                    entrant.bundle, self.threads, self.proposer.device, 5, 0.08, profile=True
+                )
                 for owner, step in zip(entrant.owners, measured.steps, strict=True):
                     own[owner][turn] += np.median(step.seconds)
         return times

@@ -8,19 +8,20 @@ from edgert.machine import Machine
 from edgert.manifest import Description
 
 from ..bundle.writer import write_bundle
+from ..checking.comparing import Builds, loaded_probe
 from ..codegen.common.program import Program
-from ..codegen.cpu.build import choose_numbers
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
+from ..quantise.formats import choose_numbers
 from ..quantise.precision import Prover, Request
 from ..targets.cpus import find_target
 from ..targets.gpus import find_gpu
 from ..tasks.describing import Usage, choose_preprocessing, choose_task
 from ..tasks.sample import make_sample
-from .cpu import CpuSpace
+from .cpu import CpuProposer
 from .file import TuningFile
-from .opencl import GpuSpace
-from .search import Search, Space
+from .opencl import GpuProposer
+from .search import Proposer, Search
 
 
 def tune(
@@ -43,7 +44,8 @@ def tune(
     task = choose_task(model, usage)
     preprocessing = choose_preprocessing(model, task, usage)
     sample = make_sample(model, preprocessing)
-    numbers = Prover(model, preprocessing, task, sample, lambda stage: None).settle(request)
+    prover = Prover(model, preprocessing, task, sample, lambda _: None, Builds(model, preprocessing).load, loaded_probe)
+    numbers = prover.settle(request)
 
     def write(path: Path, program: Program) -> None:
         description = Description("trial", "", model.oracle.name)
@@ -51,11 +53,11 @@ def tune(
 
     graph, names = lower_graph(model.module, preprocessing), (model.input_names, model.output_names)
     gpu = find_gpu(opencl, target.name) if opencl else None
-    space: Space
+    proposer: Proposer
     if gpu:
-        space = GpuSpace(graph, target, gpu, sample.inputs if numbers.narrowing else None, *names)
+        proposer = GpuProposer(graph, target, gpu, prover.gpu_halves(numbers), *names)
     else:
-        space = CpuSpace(graph, choose_numbers(graph, target, numbers.narrowing), *names)
-    for speed_up in Search(space, machine, threads, write).run(file, seconds):
+        proposer = CpuProposer(graph, choose_numbers(graph, target, numbers.narrowing), *names)
+    for speed_up in Search(proposer, machine, threads, write).run(file, seconds):
         file.write(output)
         yield file.trials, speed_up

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from edgert_service import config, mqtt
+from edgert_service import config
+from edgert_service import mqtt
 from vision.service.rig import eventually
 
 EVENTS, AVAILABILITY, DISCOVERY = "edgert/door/event", "edgert/door/availability", "homeassistant/+/+/+/config"

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...graph.nodes import RESULT, Apply, Array, Formula, Value
 from ...targets.functions import FUNCTIONS
-from ..cpu import tir
-from ..cpu.tir import Expr, tirx
+from . import tir
+from .tir import Expr, tirx
 
 
 class Math:

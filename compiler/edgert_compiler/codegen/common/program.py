@@ -20,8 +20,6 @@ from edgert.manifest import Tensor
 from ...graph.nodes import Array, Graph, Node, Value
 from ...targets.cpus import Target
 
-ALIGNMENT = 64  # of the arena, the weights, each thread's scratch, and every offset into them
-
 
 class Space(IntEnum):
     """Where an argument points. Callers' arrays need only the alignment of their elements."""
@@ -49,7 +47,6 @@ class Flag(IntFlag):
     FROM_TENSORS = 2  # skipped in a run from pixels
     FROM_PIXELS = 4  # skipped in a run from tensors
     FINITE = 8  # a download of floats in which an infinity or NaN means that fp16 has overflowed
-    STOCK = 16  # a kernel from TVM's own schedules: it needs exactly its group, and takes no receipts
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Result:
+class StepImage:
     """An image that a step leaves in an argument. `edgert smoke --compare` pairs those of two programs by node."""
 
     node: int  # its place in the graph
@@ -71,7 +68,7 @@ class Result:
     element_size: int
 
     @classmethod
-    def of(cls, graph: Graph, node: Node, arguments: list[Value], pitch: int) -> Result | None:
+    def of(cls, graph: Graph, node: Node, arguments: list[Value], pitch: int) -> StepImage | None:
         image, size = node.output, {"float32": 4, "float16": 2}.get(node.output.dtype)
         if size is None or node not in graph.nodes:
             return None
@@ -91,7 +88,7 @@ class Step:
     flags: Flag = Flag.NONE
     size: tuple[int, ...] = (0, 0, 0)  # of a launch, in work items
     group: tuple[int, ...] = (0, 0, 0)  # the work group that a launch prefers
-    result: Result | None = None
+    image: StepImage | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""The number formats that a product runs in. Each says how a panel is packed, what fits and how a step is computed.
+"""The number formats that a product runs in. Each says how a panel is packed, what fits and how an update is computed.
 
-A step takes one 32-bit lane's worth of a pixel's channels, or one channel where those are halves.
+An update takes one 32-bit lane's worth of a pixel's channels, or one channel where those are halves.
 """
 
 from collections.abc import Callable
@@ -9,27 +9,28 @@ from functools import partial
 import numpy as np
 
 from ...graph.nodes import Array
+from ...sizes import ceil_div
 from ...targets.cpus import Core, Target
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer, T
 from .neon.by_lane import ByLane, HalfByLane
 from .neon.in_order import InOrder
 from .neon.loop import Loop
 from .neon.paired import PRODUCTS, Paired
-from .tir import Expr, Pointer, T
 from .vector_math import multiply_add
 
 _LATENCY = 8  # in slots: fewer independent sums than this leave the multipliers waiting
 
 
 class Float:
-    sums = "float32"
-    channels_per_step = 1
-    weight_bytes = 4  # for each output channel and step
+    number_type = sum_type = "float32"
+    channels_per_update = 1
+    weight_bytes = 4  # for each output channel and update
 
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def step_words(self, vectors: int) -> int:
+    def update_words(self, vectors: int) -> int:
         return vectors * self.target.lanes * self.weight_bytes // 4
 
     def pack(self, panel: Array) -> Array:
@@ -41,7 +42,7 @@ class Float:
         odd_bank = self.target.architecture == "aarch64" and pixels % 2
         return pixels * vectors + vectors + (pixels + odd_bank * self.target.in_order if self.target.neon else 1)
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         """In slots. `streams` says that the panel is too large for L1."""
         sums = pixels * vectors
         if self.target.neon:
@@ -65,13 +66,14 @@ class Float:
 class HalfWeights(Float):
     """Float arithmetic on weights that are stored as halves."""
 
+    number_type = "float16"
     weight_bytes = 2
 
     def pack(self, panel: Array) -> Array:
         return panel.astype(np.float16, order="C").view(np.float32)
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
-        return super().step_cost(pixels, vectors, streams) + (0.8 if self.target.neon else 0.3) * vectors
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        return super().update_cost(pixels, vectors, streams) + (0.8 if self.target.neon else 0.3) * vectors
 
     def neon_loop(self, core: Core) -> Callable[..., Loop]:
         return partial(InOrder if core.in_order else ByLane, kind="float16")
@@ -86,10 +88,10 @@ class Half(HalfWeights):
     """Half arithmetic over short runs, whose sums are added up as floats."""
 
     def registers(self, pixels: int, vectors: int) -> int:
-        return pixels * vectors + pixels + -(-vectors // 2) * (pixels + 1)
+        return pixels * vectors + pixels + ceil_div(vectors, 2) * (pixels + 1)
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
-        pairs = -(-vectors // 2)
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        pairs = ceil_div(vectors, 2)
         return max(pixels * pairs, _LATENCY) + pixels * vectors / 16 + 0.8 * (pairs + pixels / 8)
 
     def neon_loop(self, core: Core) -> Callable[..., Loop]:
@@ -99,12 +101,12 @@ class Half(HalfWeights):
 class Dot(Float):
     """Four products of bytes in one instruction: VNNI or `sdot`."""
 
-    sums = "int32"
-    channels_per_step = 4
+    number_type, sum_type = "int8", "int32"
+    channels_per_update = 4
 
     def pack(self, panel: Array) -> Array:
-        steps = panel.astype(np.int8).reshape(-1, 4, panel.shape[-1])
-        return np.ascontiguousarray(steps.transpose(0, 2, 1)).view(np.float32)
+        updates = panel.astype(np.int8).reshape(-1, 4, panel.shape[-1])
+        return np.ascontiguousarray(updates.transpose(0, 2, 1)).view(np.float32)
 
     def neon_loop(self, core: Core) -> Callable[..., Loop]:
         return partial(ByLane, kind="int8")
@@ -122,8 +124,8 @@ class PairedBytes(Dot):
     def registers(self, pixels: int, vectors: int) -> int:
         return pixels * vectors + vectors + pixels * (2 if self.target.architecture == "aarch64" else 1) + PRODUCTS
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
-        return 3 * PRODUCTS * -(-pixels * vectors // PRODUCTS) + 1.5 * pixels + 0.8 * vectors + 2
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+        return 3 * PRODUCTS * ceil_div(pixels * vectors, PRODUCTS) + 1.5 * pixels + 0.8 * vectors + 2
 
     def neon_loop(self, core: Core) -> Callable[..., Loop]:
         return Paired
@@ -135,7 +137,7 @@ class WidenedBytes(Dot):
     def registers(self, pixels: int, vectors: int) -> int:
         return pixels * vectors + 2 * vectors + 4
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         return 0.7 * (4 * pixels * vectors + 3 * vectors + 2 * pixels) + 1
 
     def load_weights(self, panel: Pointer, vector: int) -> Expr:
@@ -158,24 +160,24 @@ class WidenedBytes(Dot):
 class Shorts(Float):
     """Two products of 16-bit integers for each lane, for Winograd's transformed bytes. The sums may wrap."""
 
-    sums = "int32"
-    channels_per_step = 2
+    number_type, sum_type = "int8", "int32"
+    channels_per_update = 2
 
     def pack(self, panel: Array) -> Array:
         if self.target.neon:  # a vector holds four output channels' first weights, and then their second ones
-            steps = panel.reshape(-1, 2, panel.shape[-1] // 4, 4).transpose(0, 2, 1, 3)
+            updates = panel.reshape(-1, 2, panel.shape[-1] // 4, 4).transpose(0, 2, 1, 3)
         else:
-            steps = panel.reshape(-1, 2, panel.shape[-1], 1).transpose(0, 2, 1, 3)
-        return steps.astype(np.int16, order="C").ravel().view(np.float32)
+            updates = panel.reshape(-1, 2, panel.shape[-1], 1).transpose(0, 2, 1, 3)
+        return updates.astype(np.int16, order="C").ravel().view(np.float32)
 
     def registers(self, pixels: int, vectors: int) -> int:
         if self.target.architecture == "armv7l" and pixels > 4:  # only eight of its registers offer 16-bit lanes
             return 2 * self.target.registers
         return super().registers(pixels, vectors) + (self.target.lanes == 8)
 
-    def step_cost(self, pixels: int, vectors: int, streams: bool) -> float:
+    def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         second_instruction = 1 if self.target.neon else 0 if self.target.dot_product else 0.4
-        return super().step_cost(pixels, vectors, streams) + second_instruction * pixels * vectors
+        return super().update_cost(pixels, vectors, streams) + second_instruction * pixels * vectors
 
     def neon_loop(self, core: Core) -> Callable[..., Loop]:
         return partial(InOrder if core.in_order else ByLane, kind="int16")

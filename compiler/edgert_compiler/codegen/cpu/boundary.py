@@ -8,13 +8,12 @@ from edgert.manifest import Preprocessing
 
 from ...graph.nodes import Array, Export, Import, Node, Value
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.pixels import normalised
+from ..common.tir import Expr, Pointer, T
 from .stage import Cursor, Frame, Stage
 from .storage import to_bytes
 from .tiling import each_pixel_block
-from .tir import Expr, Pointer, T
-
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as Pillow and OpenCV use
 
 
 def _transpose(vectors: list[Expr], lanes: int) -> list[Expr]:
@@ -36,19 +35,6 @@ def _resized(value: Expr, lanes: int) -> Expr:
 def _load(pointer: Pointer, offset: Expr, count: int, lanes: int, stride: int = 1) -> Expr:
     value = _resized(pointer.load(offset, count, stride), lanes)
     return value if pointer.dtype == "float32" else tir.bind(value.astype(tir.vector_type(lanes)))
-
-
-def normalised(planes: list[Expr], picture: Preprocessing) -> list[Expr]:
-    """The model's channels, from red, green and blue."""
-    lanes = tir.lanes_of(planes[0])
-    if picture.color == "grey":
-        red, green, blue = (plane * tir.splat(w, lanes) for plane, w in zip(planes, _LUMA, strict=True))
-        planes = [red + green + blue]
-    scaled = [
-        tir.bind((plane - tir.splat(mean, lanes)) * tir.splat(1 / std, lanes))
-        for plane, mean, std in zip(planes, picture.mean, picture.std, strict=False)
-    ]
-    return scaled[::-1] if picture.color == "bgr" else scaled
 
 
 class _Boundary(Stage):

@@ -6,12 +6,12 @@ import numpy as np
 
 from ...graph.nodes import Array, Axis, Conv, GlobalPool, Node, Pool
 from ...targets.cpus import Target
-from . import tir
-from .conv import conv_label
-from .stage import Frame, Stage
+from ..common import tir
+from ..common.naming import conv_label, pool_label
+from ..common.tir import Expr, Pointer, Registers
+from .stage import Frame, Stage, Tile
 from .storage import load_vector
-from .tiling import each_tile, row_runs
-from .tir import Expr, Pointer, Registers
+from .tiling import each_tile, even_parts, row_runs
 from .vector_math import multiply_add
 
 _MOST_UNROLLED_TAPS = 25
@@ -25,7 +25,7 @@ class _Window(Stage):
     def __init__(self, node: Node, target: Target, rows: Axis, columns: Axis) -> None:
         super().__init__(node, target)
         self.rows, self._columns, self._taps = rows, columns, rows.size * columns.size
-        self._pixels = 14 if target.registers > 16 and self._taps <= 9 else 8
+        self.tile = Tile(even_parts(self.width, 14 if target.registers > 16 and self._taps <= 9 else 8)[0], 1)
 
     def cost(self) -> float:
         loads = self.rows.size * min(self._columns.stride + 0.3, self._columns.size)
@@ -48,7 +48,7 @@ class _Window(Stage):
 
     def emit(self, frame: Frame) -> None:
         columns, source, lanes = self._columns, frame.sources[0], self.lanes
-        runs = row_runs(self.width, self._pixels, columns, self.node.sources[0].shape[2])
+        runs = row_runs(self.width, self.tile.pixels, columns, self.node.sources[0].shape[2])
         with tir.loop(frame.start, frame.stop) as y, tir.loop(0, frame.vectors) as vector:
             weights, row = self._vector_weights(frame, vector), self.cursor(frame, y).moved(vector=vector)
             for run, x in each_tile(runs):
@@ -101,7 +101,7 @@ class Pooling(_Window):
     def __init__(self, node: Node, pool: Pool, target: Target) -> None:
         super().__init__(node, target, pool.rows, pool.columns)
         self._scales = pool.scales
-        self.label = f"{'average' if pool.scales else 'max'} pool {pool.rows.size}x{pool.columns.size}"
+        self.label = pool_label(pool)
 
     def pack(self, first: int, vectors: int) -> list[Array]:
         return list(self._scales or ())
@@ -118,7 +118,7 @@ class Pooling(_Window):
 
 class GlobalPooling(Stage):
     channelwise = True
-    label = "global pool"
+    label, tile = "global pool", Tile(1, 6)
 
     def __init__(self, node: Node, pool: GlobalPool, target: Target) -> None:
         super().__init__(node, target)
@@ -133,7 +133,7 @@ class GlobalPooling(Stage):
         source, lanes = frame.sources[0], self.lanes
         combine = self.math.maximum if self._maximum else self.math.add
         start = tir.splat(-np.inf if self._maximum else 0, lanes)
-        for run, first in each_tile(row_runs(frame.vectors, 6, Axis(), frame.vectors)):
+        for run, first in each_tile(row_runs(frame.vectors, self.tile.vectors, Axis(), frame.vectors)):
             # Summing each row apart keeps the rounding error of a large image small.
             image, row = (Registers(run.pixels, tir.vector_type(lanes)) for _ in range(2))
             for vector in range(run.pixels):
@@ -155,7 +155,7 @@ class GlobalPooling(Stage):
 
 class Elementwise(Stage):
     channelwise = True
-    label = "elementwise"
+    label, tile = "elementwise", Tile(1, 4)
 
     def cost(self) -> float:
         return 2.5 * self.height * self.width * self.vectors
@@ -165,7 +165,7 @@ class Elementwise(Stage):
         with tir.loop(frame.start, frame.stop) as y:
             pixels, row = source.at(y), self.cursor(frame, y)
             with tir.loop(0, self.width) as x:
-                for run, first in each_tile(row_runs(frame.vectors, 4, Axis(), frame.vectors)):
+                for run, first in each_tile(row_runs(frame.vectors, self.tile.vectors, Axis(), frame.vectors)):
                     pixel, output = pixels + (x * source.pixel + first * self.lanes), row.moved(x, first)
                     values = [load_vector(pixel, v * self.lanes, self.lanes, self.target) for v in range(run.pixels)]
                     output.finish([(0, vector, value) for vector, value in enumerate(values)])

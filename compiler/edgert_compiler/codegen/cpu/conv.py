@@ -6,23 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from ...graph.nodes import Array, Conv, Node
+from ...sizes import ceil_div
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.naming import conv_label
+from ..common.tir import Expr, Pointer
+from ..common.windows import GroupedPanels
 from .arithmetic import arithmetic_for
-from .product import Prefetcher, Sums, product_cost
-from .stage import Frame, Rows, Stage, Tile, ceil_div
+from .product import Prefetcher, ProductTile, product_cost
+from .stage import Frame, Rows, Stage, Tile
 from .tiling import Run, each_tile, even_parts, row_runs
-from .tir import Expr, Pointer
-
-
-def conv_label(conv: Conv) -> str:
-    kind = "depthwise" if conv.depthwise else "conv"
-    stride = f"/{conv.rows.stride}" if conv.rows.stride > 1 else ""
-    return f"{kind} {conv.rows.size}x{conv.columns.size}{stride}"
 
 
 class DirectConv(Stage):
-    """A chunk's weights are a header, then panels of rows x columns x steps x channels.
+    """A chunk's weights are a header, then panels of rows x columns x updates x channels.
 
     Here there is one panel, and the header is the chunk's first input channel and its bias.
     """
@@ -31,47 +28,37 @@ class DirectConv(Stage):
 
     def __init__(self, node: Node, conv: Conv, target: Target, tile: Tile) -> None:
         super().__init__(node, target)
-        self._conv, self._pixels = conv, tile.pixels
+        self._conv, self.tile = conv, tile
         self.arithmetic = arithmetic_for(node.sources[0].dtype, str(conv.weights.dtype), target)
         self.chunk, self.rows = tile.vectors, conv.rows
-        self.label = conv_label(conv) + {"int16": " int8", "float16": " fp16"}.get(str(conv.weights.dtype), "")
+        self.label, self.number_type = conv_label(conv), self.arithmetic.number_type
+        self.note = {"int16": " int8", "float16": " fp16"}.get(str(conv.weights.dtype), "")
         self.multiply_adds = node.output.size * conv.weights[0].size
-        # A chunk reads all the groups that its channels belong to, with zeros where a channel's group is another.
-        self._group_inputs, self._group_outputs = conv.weights.shape[3], self.channels // conv.groups
-        starts = np.arange(0, self.channels, self.chunk * self.lanes)
-        ends = np.minimum(starts + self.chunk * self.lanes, self.channels) - 1
-        self._depth = int((ends // self._group_outputs - starts // self._group_outputs + 1).max()) * self._group_inputs
-        self._steps = ceil_div(self._depth, self.arithmetic.channels_per_step)
+        self._grouped = GroupedPanels(conv, self.chunk * self.lanes)
+        self._updates = ceil_div(self._grouped.depth, self.arithmetic.channels_per_update)
         self._taps = conv.rows.size * conv.columns.size
 
     def cost(self) -> float:
-        tile, steps = (self._pixels, self.chunk), self._panels * self._taps * self._steps
-        return self.height * product_cost(self.arithmetic, tile, self.width, self.vectors, steps)
+        tile, updates = (self.tile.pixels, self.chunk), self._panels * self._taps * self._updates
+        return self.height * product_cost(self.arithmetic, tile, self.width, self.vectors, updates)
 
     def weight_count(self) -> int:
-        return self.arithmetic.step_words(self.vectors) * self._panels * self._taps * self._steps
+        return self.arithmetic.update_words(self.vectors) * self._panels * self._taps * self._updates
 
     def pack(self, first: int, vectors: int) -> list[Array]:
-        start, panel = self._panel(first, vectors)
-        return [np.full(self.lanes, start), self.lanes_of(self._conv.bias, first, vectors), self.arithmetic.pack(panel)]
+        start, bias = self._grouped.first_input(first * self.lanes), self.lanes_of(self._conv.bias, first, vectors)
+        return [np.full(self.lanes, start), bias, self.arithmetic.pack(self._panel(first, vectors))]
 
-    def _panel(self, first: int, vectors: int) -> tuple[int, Array]:
-        """The first input channel that a chunk reads, and its weights as taps x input x output channels."""
-        conv, width = self._conv, vectors * self.lanes
-        weights = self.lanes_of(conv.weights, first, vectors).reshape(width, self._taps, -1).transpose(1, 2, 0)
-        groups = np.minimum(first * self.lanes + np.arange(width), self.channels - 1) // self._group_outputs
-        start = min(groups[0] * self._group_inputs, conv.groups * self._group_inputs - self._depth)
-        panel = np.zeros((self._taps, self._steps * self.arithmetic.channels_per_step, width), np.float32)
-        for group in np.unique(groups):
-            offset, channels = group * self._group_inputs - start, slice(*np.searchsorted(groups, [group, group + 1]))
-            panel[:, offset : offset + self._group_inputs, channels] = weights[..., channels]
-        return start, panel
+    def _panel(self, first: int, vectors: int) -> Array:
+        """A chunk's weights as taps x input x output channels."""
+        panel = self._grouped.panel(first * self.lanes, vectors * self.lanes).astype(np.float32)
+        return np.pad(panel, [(0, 0), (0, -panel.shape[1] % self.arithmetic.channels_per_update), (0, 0)])
 
     def _header_size(self, vectors: int) -> int:
         return (1 + vectors) * self.lanes
 
     def _source(self, frame: Frame) -> Rows:
-        """With one element for each step."""
+        """With one element for each update."""
         source = frame.sources[0]
         if self._conv.groups == 1:
             return source
@@ -85,27 +72,29 @@ class DirectConv(Stage):
         columns, source, lanes = self._conv.columns, self._source(frame), self.lanes
         panels, words = (
             self.own_weights(frame) + self._header_size(frame.vectors),
-            self.arithmetic.step_words(frame.vectors),
+            self.arithmetic.update_words(frame.vectors),
         )
-        tiles = frame.usual_rows * len(even_parts(self.width, self._pixels))
+        tiles = frame.usual_rows * len(even_parts(self.width, self.tile.pixels))
         ahead = Prefetcher(frame.weights + frame.next_weights, words * (tiles > 1), tiles)
         with tir.loop(frame.start, frame.stop) as y:
             row = self.cursor(frame, y)
-            for run, x in each_tile(row_runs(self.width, self._pixels, columns, self.node.sources[0].shape[2])):
+            for run, x in each_tile(row_runs(self.width, self.tile.pixels, columns, self.node.sources[0].shape[2])):
                 tile = row.moved(x)
                 tile.prefetch(run.pixels, frame.vectors)
                 biases = [
                     [bias.load(v * lanes, lanes) for v in range(frame.vectors)] for bias in self._biases(frame, y, run)
                 ]
-                sums = Sums(self.arithmetic, frame.core, biases)
+                sums = ProductTile(self.arithmetic, frame.core, biases)
                 with tir.loop(0, self._panels) as panel:
                     for tap, source_y in self.source_rows(y, unrolled=self.rows.size == 1):
                         pixels = replace(source, base=source.at(source_y) + x * (columns.stride * source.pixel))
-                        weights = panels + (panel * self.rows.size + tap) * (columns.size * self._steps * words)
-                        self._add_row(sums, run, pixels, weights, self._steps * words, ahead)
+                        weights = panels + (panel * self.rows.size + tap) * (columns.size * self._updates * words)
+                        self._add_row(sums, run, pixels, weights, self._updates * words, ahead)
                 tile.finish(sums.results())
 
-    def _add_row(self, sums: Sums, run: Run, pixels: Rows, panel: Pointer, tap_words: int, ahead: Prefetcher) -> None:
+    def _add_row(
+        self, sums: ProductTile, run: Run, pixels: Rows, panel: Pointer, tap_words: int, ahead: Prefetcher
+    ) -> None:
         """One row of the window. Neighbouring taps that see the same pixels share a loop."""
         columns, pitch = self._conv.columns, pixels.pixel
         for inside, alike in itertools.groupby(range(columns.size), run.inside.__getitem__):
@@ -113,7 +102,7 @@ class DirectConv(Stage):
             if not inside:
                 continue
             offsets = {pixel: columns.position(pixel, taps[0]) * pitch for pixel in inside}
-            merged = len(taps) if columns.dilation * pitch == self._steps else 1
+            merged = len(taps) if columns.dilation * pitch == self._updates else 1
             with tir.loop(0, len(taps) // merged) as tap:
                 source, weights = pixels.base + tap * (columns.dilation * pitch), panel + (taps[0] + tap) * tap_words
-                sums.accumulate(source, offsets, weights, merged * self._steps, ahead)
+                sums.accumulate(source, offsets, weights, merged * self._updates, ahead)

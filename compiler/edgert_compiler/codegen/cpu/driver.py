@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...graph.nodes import Value
-from . import tir
+from ..common import tir
+from ..common.llvm import KernelModule
+from ..common.tir import Expr, Pointer, T
 from .boundary import Exporting, Importing
-from .module import KernelModule
 from .pipeline import Pipeline, Ring
 from .stage import Frame, Pass, Rows
 from .tiling import each_pixel_block
-from .tir import Expr, Pointer, T
 
 
 def emit_pipeline(pipeline: Pipeline, module: KernelModule) -> str:
     """Its arguments are `pipeline.values`, the packed weights and, if it imports a picture, the pixels."""
-    return module.kernel(lambda *parameters: _Driver(pipeline, module, *parameters).emit())
+    stem = "__".join(stage.stem(stage.chunk) for stage in pipeline.stages)
+    return module.kernel(stem, lambda *parameters: _Driver(pipeline, module, *parameters).emit())
 
 
 def takes_pixels(pipeline: Pipeline) -> bool:
@@ -59,7 +60,8 @@ class _Driver:
             if pipeline.stages[head].prepared_size:
                 (start, stop), vectors = rows[head], min(segment.chunk, segment.vectors)
                 with tir.when(start < stop), tir.when(fresh):
-                    self._call(head, pipeline.stages[head].prepare, 0, vectors, self._weights + offset, rows[head], 0)
+                    prepare = "input", pipeline.stages[head].prepare
+                    self._call(head, prepare, 0, vectors, self._weights + offset, rows[head], 0)
             for chunk, vectors in self._chunks(segment.vectors, segment.chunk, item_chunk):
                 pointer = self._weights + (offset + chunk * stride)
                 for stage, packed in zip(segment.stages, weights[0 if vectors == segment.chunk else -1], strict=True):
@@ -96,13 +98,13 @@ class _Driver:
         owner = pipeline.stages[stage]
         if not value.image:
             assert isinstance(owner, Importing | Exporting)
-            return Rows(pointer + self._image * owner.batch_stride, 0, 0)
+            return Rows(pointer + self._image * owner.batch_stride, 0, 0, ring=0)
         batch, height, width, channels = value.shape
         pitch = pipeline.pitches[value]
         offset = self._image * (height * width * pitch * (batch > 1))
         offset += chunk * (pipeline.segment_of(stage).chunk * owner.lanes * (channels > 1))
         far = height * width * pitch * value.itemsize > 2 * owner.target.l2_bytes
-        return Rows(pointer + offset, pitch, width * pitch * (height > 1), far=far)
+        return Rows(pointer + offset, pitch, width * pitch * (height > 1), ring=0, far=far)
 
     def _in_ring(self, ring: Ring, stage: int, chunk: Expr) -> Rows:
         writer = self._pipeline.stages[stage]
@@ -110,9 +112,16 @@ class _Driver:
         return Rows(start + chunk * ring.chunk, ring.pixel, ring.row, ring.rows * (ring.rows < writer.height))
 
     def _call(
-        self, number: int, body: Pass, chunk: Expr, vectors: int, weights: Pointer, rows: tuple[Expr, Expr], stride: int
+        self,
+        number: int,
+        named: Pass,
+        chunk: Expr,
+        vectors: int,
+        weights: Pointer,
+        rows: tuple[Expr, Expr],
+        stride: int,
     ) -> None:
-        pipeline = self._pipeline
+        pipeline, (part, body) = self._pipeline, named
         stage, before = pipeline.stages[number], pipeline.stages[number - 1].node.output if number else None
         source_chunk = chunk if stage.channelwise else 0
         images = [
@@ -139,4 +148,5 @@ class _Driver:
             frame = (own_weights, workspace, own_pixels, start, stop, vectors, usual, stride)
             body(Frame(self._module.core, read[:count], operands, written, *frame))
 
-        tir.call(self._module.function([p.dtype for p in pointers], 2, function), *pointers, *rows)
+        stem = stage.stem(vectors, part, finishes=body == stage.emit)
+        tir.call(self._module.function(stem, [p.dtype for p in pointers], 2, function), *pointers, *rows)

@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from ...graph.nodes import Array, Axis, IntegerConv, Node
+from ...sizes import ceil_div, round_up
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer
 from .conv import DirectConv
-from .stage import Frame, Rows, Tile, ceil_div
+from .stage import Frame, Rows, Tile
 from .storage import byte_offset
 from .tiling import Run
-from .tir import Expr, Pointer
 
 _LARGEST_WEIGHT = 127
 
@@ -43,15 +44,15 @@ class DirectIntegerConv(DirectConv):
 
     @property
     def _row_table_size(self) -> int:
-        return ceil_div(self.height, self.lanes) * self.lanes * (len(self._masks[0][0]) > 1)
+        return round_up(self.height, self.lanes) * (len(self._masks[0][0]) > 1)
 
     def _header_size(self, vectors: int) -> int:
         return self._row_table_size + len(self._masks[0][0]) * len(self._masks[1][0]) * vectors * self.lanes
 
     def pack(self, first: int, vectors: int) -> list[Array]:
         (row_masks, rows), (column_masks, _) = self._masks
-        rest = self._panel(first, vectors)[1].astype(np.int64)
-        shares = np.einsum("tio,i->to", rest[:, : self._depth], self._stored_zero).reshape(
+        rest = self._panel(first, vectors).astype(np.int64)
+        shares = np.einsum("tio,i->to", rest[:, : self._grouped.depth], self._stored_zero).reshape(
             self.rows.size, -1, rest.shape[2]
         )
         bias = self.lanes_of(self._conv.bias, first, vectors).ravel()

@@ -12,12 +12,12 @@ import numpy as np
 
 from ...graph.nodes import Array, IntegerConv, Node
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer, T
+from ..common.winograd import matrices
 from .stage import Frame, Tile
 from .storage import byte_offset
-from .tir import Expr, Pointer, T
 from .winograd import Winograd
-from .winograd_math import matrices
 
 
 @functools.cache
@@ -44,12 +44,12 @@ def exact_sides(conv: IntegerConv) -> list[int]:
 class IntegerWinograd(Winograd):
     """A chunk's header is the zero point of each input channel, and then its bias."""
 
-    _transformed = "int16"
+    note, _transformed = " int8", "int16"
 
     def __init__(self, node: Node, conv: IntegerConv, target: Target, tile: Tile, band: int) -> None:
         super().__init__(node, conv, target, tile, band)
         self._matrices, self._odd_factor, self._shift = _whole_matrices(tile.winograd)
-        self._stored_zero, self.label = conv.zero + byte_offset(target), f"{self.label} int8"
+        self._stored_zero = conv.zero + byte_offset(target)
 
     def _header(self, first: int, vectors: int) -> list[Array]:
         zeros = np.resize(self._stored_zero, 2 * self.lanes * self._source_vectors).astype(np.int16)
@@ -67,6 +67,6 @@ class IntegerWinograd(Winograd):
         return [tir.bind(start.load(offset, 2 * self.lanes).astype(shorts) - zero) for offset in offsets]
 
     def _results(self, sums: list[Expr], bias: Expr) -> list[Expr]:
-        inverse = tir.constant((pow(self._odd_factor, -1, 2**32) + 2**31) % 2**32 - 2**31, self._sums)
-        exact = (tir.wrapping("mul", each, inverse) >> tir.constant(self._shift, self._sums) for each in sums)
-        return [(each + T.reinterpret(self._sums, bias)).astype(tir.vector_type(self.lanes)) for each in exact]
+        inverse = tir.constant((pow(self._odd_factor, -1, 2**32) + 2**31) % 2**32 - 2**31, self._sum_type)
+        exact = (tir.wrapping("mul", each, inverse) >> tir.constant(self._shift, self._sum_type) for each in sums)
+        return [(each + T.reinterpret(self._sum_type, bias)).astype(tir.vector_type(self.lanes)) for each in exact]

@@ -6,15 +6,17 @@ import numpy as np
 
 from ...graph.nodes import Array, Axis, Node, Reduce
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.tir import Registers
 from .arithmetic import Float
-from .product import Prefetcher, Sums, product_cost
+from .product import Prefetcher, ProductTile, product_cost
 from .stage import Frame, Pass, Stage, Tile
 from .tiling import each_pixel_block, each_tile, row_runs
-from .tir import Registers
 
 
 class Reducing(Stage):
+    tile = Tile(4, 1)  # several pixels at once, as each is one chain of additions
+
     def __init__(self, node: Node, reduce: Reduce, target: Target) -> None:
         super().__init__(node, target)
         self._maximum, self._depth = reduce.maximum, node.sources[0].shape[3]
@@ -28,7 +30,7 @@ class Reducing(Stage):
         combine, start = (self.math.maximum, -np.inf) if self._maximum else (self.math.add, 0)
         with tir.loop(frame.start, frame.stop) as y:
             row, output, nothing = source.at(y), self.cursor(frame, y), tir.bind(tir.splat(start, lanes))
-            for x, count in each_pixel_block(self.width, 4):  # several at once, as each is one chain of additions
+            for x, count in each_pixel_block(self.width, self.tile.pixels):
                 totals, pixels = Registers(count, tir.vector_type(lanes)), row + x * source.pixel
                 for pixel in range(count):
                     totals[pixel] = nothing
@@ -51,29 +53,29 @@ class Multiplying(Stage):
 
     def __init__(self, node: Node, target: Target, tile: Tile) -> None:
         super().__init__(node, target)
-        self._pixels, self.chunk, self._depth = tile.pixels, tile.vectors, node.sources[0].shape[3]
+        self.tile, self.chunk, self._depth = tile, tile.vectors, node.sources[0].shape[3]
         self.arithmetic, self.multiply_adds = Float(target), node.output.size * self._depth
         self._panel_size = self._depth * self.chunk * self.lanes
         self.workspace_size = self.height * self._panel_size
 
     def cost(self) -> float:
-        products = product_cost(self.arithmetic, (self._pixels, self.chunk), self.width, self.vectors, self._depth)
+        products = product_cost(self.arithmetic, (self.tile.pixels, self.chunk), self.width, self.vectors, self._depth)
         return self.height * (products + 2 * self._depth * self.vectors)
 
     def pack(self, first: int, vectors: int) -> list[Array]:
         return [np.array([first * self.lanes])]
 
     def passes(self) -> list[Pass]:
-        return [self._pack_panels, self.emit]
+        return [("pack", self._pack_panels), ("", self.emit)]
 
     def _pack_panels(self, frame: Frame) -> None:
         matrices, width = frame.sources[1], frame.vectors * self.lanes
         matrices = replace(matrices, base=matrices.base + self.own_weights(frame).load().astype("int32"))
         with tir.loop(frame.start, frame.stop) as y:
             matrix, panel = matrices.at(y), frame.workspace + (y - frame.start) * self._panel_size
-            with tir.loop(0, self._depth) as step:
+            with tir.loop(0, self._depth) as channel:
                 for lane in range(0, width, self.lanes):
-                    panel.store(step * width + lane, matrix.load(step * matrices.pixel + lane, self.lanes))
+                    panel.store(channel * width + lane, matrix.load(channel * matrices.pixel + lane, self.lanes))
 
     def emit(self, frame: Frame) -> None:
         source, ahead = frame.sources[0], Prefetcher(frame.workspace, 0, 1)
@@ -83,8 +85,10 @@ class Multiplying(Stage):
                 self.cursor(frame, y),
                 frame.workspace + (y - frame.start) * self._panel_size,
             )
-            for run, x in each_tile(row_runs(self.width, self._pixels, Axis(), self.width)):
-                sums = Sums(self.arithmetic, frame.core, [[tir.splat(0, self.lanes)] * frame.vectors] * run.pixels)
+            for run, x in each_tile(row_runs(self.width, self.tile.pixels, Axis(), self.width)):
+                sums = ProductTile(
+                    self.arithmetic, frame.core, [[tir.splat(0, self.lanes)] * frame.vectors] * run.pixels
+                )
                 offsets = {pixel: pixel * source.pixel for pixel in range(run.pixels)}
                 sums.accumulate(row + x * source.pixel, offsets, panel, self._depth, ahead)
                 output.moved(x).finish(sums.results())

@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from ...graph.nodes import Array, Value
-from .stage import FLOAT, Stage, ceil_div
+from ...sizes import ceil_div
+from .stage import FLOAT, Stage
 
 _HEADER = 16  # words at the start of scratch; the first is the item that the rings are ready for
 
@@ -120,5 +121,5 @@ class Pipeline:
 
     @property
     def name(self) -> str:
-        stages = ", ".join(f"{stage.label} {stage.channels}" for stage in self.stages)
+        stages = ", ".join(f"{stage.label}{stage.note} {stage.channels}" for stage in self.stages)
         return f"{self.last.height}x{self.last.width}: {stages}"

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from ...sizes import ceil_div
 from ...targets.cpus import Core
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer, Registers
 from .arithmetic import Float
-from .stage import FLOAT, ceil_div
+from .stage import FLOAT
 from .tiling import even_parts
-from .tir import Expr, Pointer, Registers
 
 _UNROLL = 4
 
@@ -23,15 +24,15 @@ def tile_shapes(arithmetic: Float, width: int, vectors: int) -> Iterator[tuple[i
             yield pixels, count
 
 
-def product_cost(arithmetic: Float, tile: tuple[int, int], width: int, vectors: int, steps: int) -> float:
+def product_cost(arithmetic: Float, tile: tuple[int, int], width: int, vectors: int, updates: int) -> float:
     """The slots that one row takes."""
     chunks = [tile[1]] * (vectors // tile[1]) + [vectors % tile[1]] * (vectors % tile[1] > 0)
-    streams = steps * arithmetic.step_words(tile[1]) * FLOAT > arithmetic.target.l1_bytes * 0.6
+    streams = updates * arithmetic.update_words(tile[1]) * FLOAT > arithmetic.target.l1_bytes * 0.6
     parts = even_parts(width, tile[0])
     return sum(
         parts.count(pixels)
         * chunks.count(count)
-        * (arithmetic.step_cost(pixels, count, streams) * steps + 16 + pixels * count)
+        * (arithmetic.update_cost(pixels, count, streams) * updates + 16 + pixels * count)
         for pixels in set(parts)
         for count in set(chunks)
     )
@@ -41,25 +42,25 @@ class Prefetcher:
     """Fetches the weights that come next at an even pace, so that memory works while the multipliers do."""
 
     def __init__(self, start: Pointer, words: int, tiles: int) -> None:
-        """Each of `tiles` passes over a panel fetches its share of `words` for each step."""
-        self.rate = min(words * FLOAT / tiles, 3 * tir.CACHE_LINE)  # bytes for each step
+        """Each of `tiles` passes over a panel fetches its share of `words` for each update."""
+        self.rate = min(words * FLOAT / tiles, 3 * tir.CACHE_LINE)  # bytes for each update
         self._start, self._done = start, Registers(1, "int32")
         self._done[0] = 0
 
-    def advance(self, steps: int) -> Pointer:
+    def advance(self, updates: int) -> Pointer:
         here = self._start + self._done[0]
-        self._done[0] = self._done[0] + ceil_div(round(steps * self.rate), FLOAT)
+        self._done[0] = self._done[0] + ceil_div(round(updates * self.rate), FLOAT)
         return here
 
 
-class Sums:
-    """A register tile."""
+class ProductTile:
+    """The sums of a register tile."""
 
     def __init__(self, arithmetic: Float, core: Core, initial: Sequence[Sequence[Expr]]) -> None:
         """`initial` has each pixel's vectors."""
         self._arithmetic, self._core, self._vectors = arithmetic, core, len(initial[0])
         self._size = len(initial) * self._vectors
-        self._registers = Registers(self._size, tir.vector_type(arithmetic.target.lanes, arithmetic.sums))
+        self._registers = Registers(self._size, tir.vector_type(arithmetic.target.lanes, arithmetic.sum_type))
         for index in range(self._size):
             self._registers[index] = initial[index // self._vectors][index % self._vectors]
 
@@ -73,34 +74,34 @@ class Sums:
         return [(pixel, vector, total.astype(floats)) for pixel, vector, total in self.totals()]
 
     def accumulate(
-        self, source: Pointer, offsets: dict[int, int], panel: Pointer, steps: int, ahead: Prefetcher
+        self, source: Pointer, offsets: dict[int, int], panel: Pointer, updates: int, ahead: Prefetcher
     ) -> None:
-        """For each pixel in `offsets`, adds `steps` elements from its offset in `source` times the panel's rows."""
-        upcoming, target = ahead.advance(steps), self._arithmetic.target
+        """For each pixel in `offsets`, adds `updates` elements from its offset in `source` times the panel's rows."""
+        upcoming, target = ahead.advance(updates), self._arithmetic.target
         if target.neon:
             wide = target.architecture == "aarch64"
-            loop = self._arithmetic.neon_loop(self._core)(wide, list(offsets), self._vectors, steps, ahead.rate)
+            loop = self._arithmetic.neon_loop(self._core)(wide, list(offsets), self._vectors, updates, ahead.rate)
             with tir.llvm_definitions(loop.definition()):
                 tir.call(loop.name, self._registers.address, panel, upcoming, *(source + o for o in offsets.values()))
             return
-        trips = steps // _UNROLL if steps >= 3 * _UNROLL else 0
-        words = self._arithmetic.step_words(self._vectors)
+        trips = updates // _UNROLL if updates >= 3 * _UNROLL else 0
+        words = self._arithmetic.update_words(self._vectors)
         if trips:
             with tir.loop(0, trips) as trip:
                 pace = ceil_div(round(_UNROLL * ahead.rate), FLOAT)
                 (upcoming + trip * pace).prefetch(pace)
-                self._steps(source + trip * _UNROLL, offsets, panel + trip * (_UNROLL * words), _UNROLL)
+                self._updates(source + trip * _UNROLL, offsets, panel + trip * (_UNROLL * words), _UNROLL)
         done = trips * _UNROLL
-        self._steps(source + done, offsets, panel + done * words, steps - done)
+        self._updates(source + done, offsets, panel + done * words, updates - done)
 
-    def _steps(self, source: Pointer, offsets: dict[int, int], panel: Pointer, steps: int) -> None:
+    def _updates(self, source: Pointer, offsets: dict[int, int], panel: Pointer, updates: int) -> None:
         arithmetic, vectors, sums = self._arithmetic, self._vectors, self._registers
-        overlapping = any(b - a < steps for a, b in itertools.pairwise(offsets.values()))  # as in a first layer
-        for step in range(steps):
+        overlapping = any(b - a < updates for a, b in itertools.pairwise(offsets.values()))  # as in a first layer
+        for update in range(updates):
             if overlapping:
                 tir.forget_loads()
-            weights = [arithmetic.load_weights(panel, step * vectors + vector) for vector in range(vectors)]
+            weights = [arithmetic.load_weights(panel, update * vectors + vector) for vector in range(vectors)]
             for pixel, offset in offsets.items():
-                spread = arithmetic.spread(source.load(offset + step))
+                spread = arithmetic.spread(source.load(offset + update))
                 for index, weight in enumerate(weights, pixel * vectors):
                     sums[index] = arithmetic.multiply_add(spread, weight, sums[index])

@@ -4,9 +4,9 @@ import numpy as np
 
 from ...graph.nodes import Array, Node, Resample, Samples, Shuffle
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer
 from .stage import Frame, Stage
-from .tir import Expr, Pointer
 from .vector_math import multiply_add
 
 

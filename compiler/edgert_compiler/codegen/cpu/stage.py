@@ -8,18 +8,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...graph.nodes import Array, Axis, Node, Value, leaves
+from ...graph.nodes import RESULT, Array, Axis, Node, Value, leaves
+from ...sizes import ceil_div
 from ...targets.cpus import Core, Target
-from . import tir
+from ..common import tir
+from ..common.naming import stem
+from ..common.tir import Expr, Pointer
+from ..common.windows import taps_inside
 from .storage import load_vector, store_vectors
-from .tir import Expr, Pointer
 from .vector_math import VectorMath
 
 FLOAT = 4  # bytes
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Rows:
     base: Pointer
     pixel: int  # the distance between pixels, in elements
     row: int
-    ring: int = 0
+    ring: int  # the rows that it holds; zero for a whole image
     far: bool = False  # too large to be waiting in the cache
 
     def at(self, y: Expr) -> Pointer:
@@ -63,7 +62,7 @@ class Frame:
     next_weights: int  # how far the next chunk's weights are from these, in elements
 
 
-Pass = Callable[[Frame], None]
+Pass = tuple[str, Callable[[Frame], None]]  # the word that tells its symbol from its stage's others, and its body
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,8 @@ class Stage(ABC):
     """Costs are in slots: the time that one vector multiply-add takes when the core does nothing else."""
 
     label: str
+    note = ""  # follows the label in a step's name
+    tile = Tile(1, 1)
     channelwise: ClassVar[bool] = False  # a chunk of its output needs only the same chunk of its input
     rows = Axis()  # which source rows an output row needs
     multiply_adds = 0
@@ -131,7 +132,7 @@ class Stage(ABC):
         else:
             self.batch, self.height, self.width, self.channels = node.sources[0].shape
         self.vectors = ceil_div(self.channels, self.lanes)
-        self.chunk = self.vectors
+        self.chunk, self.number_type = self.vectors, node.sources[0].dtype
         self.constants = [leaf for leaf in leaves(node.epilogue) if isinstance(leaf, np.ndarray) and leaf.ndim]
 
     @abstractmethod
@@ -144,7 +145,12 @@ class Stage(ABC):
 
     def passes(self) -> list[Pass]:
         """The functions that compute a chunk, in order."""
-        return [self.emit]
+        return [("", self.emit)]
+
+    def stem(self, vectors: int, part: str = "", finishes: bool = True) -> str:
+        """The start of the symbol of a function for a chunk of `vectors`."""
+        tile = self.tile.pixels, min(self.tile.vectors, vectors) * self.lanes
+        return stem(self.number_type, f"{self.label} {part}", tile, self.node.epilogue if finishes else RESULT)
 
     def prepare(self, frame: Frame) -> None:
         raise NotImplementedError
@@ -195,10 +201,6 @@ class Stage(ABC):
                     with tir.when(True if low >= 0 and high < height else (row >= 0) & (row < height)):
                         yield tap, row
             return
-        top, first, last = tir.bind(axis.position(y, 0)), 0, axis.size
-        if axis.before > 0:
-            first = tir.divide(tir.maximum(axis.dilation - 1 - top, 0), axis.dilation)[0]
-        if axis.position(self.height - 1, axis.size - 1) >= height:
-            last = tir.minimum(tir.divide(tir.maximum(height + axis.dilation - 1 - top, 0), axis.dilation)[0], last)
-        with tir.loop(first, last) as tap:
+        top = tir.bind(axis.position(y, 0))
+        with tir.loop(*taps_inside(axis, top, self.height, height)) as tap:
             yield tap, top + tap * axis.dilation

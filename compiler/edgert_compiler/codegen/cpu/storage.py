@@ -6,8 +6,8 @@ Storing as int8 rounds to even and saturates. On x86 the bytes are stored plus 1
 from tvm import tirx
 
 from ...targets.cpus import Target
-from . import tir
-from .tir import Expr, Pointer, T
+from ..common import tir
+from ..common.tir import Expr, Pointer, T
 from .vector_math import ROUNDER
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...graph.nodes import Axis
-from . import tir
-from .tir import Expr
+from ...sizes import ceil_div
+from ..common import tir
+from ..common.tir import Expr
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Run:
 
 def even_parts(total: int, most: int) -> list[int]:
     """The fewest parts of at most `most`, as equal as can be: 14 by 6 is 5, 5, 4, which leaves no tiny tile."""
-    count = -(-total // most)
+    count = ceil_div(total, most)
     return [total // count + (part < total % count) for part in range(count)]
 
 

@@ -6,7 +6,7 @@ from tvm import tirx
 
 from ...targets.cpus import Target
 from ..common.elementwise import Math
-from .tir import Expr, T, bind, lanes_of, splat, vector_type
+from ..common.tir import Expr, T, bind, lanes_of, splat, vector_type
 
 # 2**x on [-0.5, 0.5], highest power first: a least-squares fit at Chebyshev nodes, within 1e-7.
 _EXP2 = (1.3267e-3, 9.67546e-3, 5.550743e-2, 2.4022122e-1, 6.9314695e-1, 1.00000007)

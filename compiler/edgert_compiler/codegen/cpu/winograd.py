@@ -5,24 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...graph.nodes import Array, Axis, Conv, IntegerConv, Node
+from ...sizes import ceil_div
 from ...targets.cpus import Target
-from . import tir
+from ..common import tir
+from ..common.tir import Expr, Pointer, Registers, T
+from ..common.winograd import matrices, transform
 from .arithmetic import Float, Shorts, arithmetic_for
-from .product import Prefetcher, Sums, product_cost
-from .stage import Frame, Pass, Stage, Tile, ceil_div
+from .product import Prefetcher, ProductTile, product_cost
+from .stage import Frame, Pass, Stage, Tile
 from .tiling import each_pixel_block, each_tile, even_parts, row_runs
-from .tir import Expr, Pointer, Registers, T
-from .winograd_math import matrices, transform
+from .vector_math import multiply_add
 
 SIDES = (2, 3, 4, 5)  # 6 would use up too much of the error that a whole network is allowed
-
-
-def suits_winograd(conv: Conv) -> bool:
-    return (
-        conv.groups == 1
-        and conv.weights.shape[3] >= 8
-        and all((axis.size, axis.stride, axis.dilation) == (3, 1, 1) for axis in (conv.rows, conv.columns))
-    )
 
 
 def winograd_arithmetic(conv: Conv, side: int, target: Target) -> Float:
@@ -39,12 +33,12 @@ class Winograd(Stage):
 
     def __init__(self, node: Node, conv: Conv, target: Target, tile: Tile, band: int) -> None:
         super().__init__(node, target)
-        self._conv, self._pixels, self._side = conv, tile.pixels, tile.winograd
+        self._conv, self.tile, self._side = conv, tile, tile.winograd
         self.chunk, self.rows, self.label = tile.vectors, conv.rows, f"winograd F({tile.winograd},3)"
         self.arithmetic = winograd_arithmetic(conv, tile.winograd, target)
-        self.multiply_adds = node.output.size * conv.weights[0].size
-        self._span, self._depth = self._side + 2, ceil_div(conv.weights.shape[3], self.arithmetic.channels_per_step)
-        self._matrices, self._sums = matrices(self._side), tir.vector_type(self.lanes, self.arithmetic.sums)
+        self.number_type, self.multiply_adds = self.arithmetic.number_type, node.output.size * conv.weights[0].size
+        self._span, self._depth = self._side + 2, ceil_div(conv.weights.shape[3], self.arithmetic.channels_per_update)
+        self._matrices, self._sum_type = matrices(self._side), tir.vector_type(self.lanes, self.arithmetic.sum_type)
         self._across, self._down = ceil_div(self.width, self._side), ceil_div(band, self._side)
         self._source_vectors = ceil_div(self._depth, self.lanes)
         # Odd numbers of vectors spread the planes and the tiles over the cache's sets.
@@ -66,17 +60,17 @@ class Winograd(Stage):
         whole, rest = divmod(ceil_div(self.height, self._side), self._down)
 
         def band(rows: int) -> float:
-            tile = (self._pixels, self.chunk)
+            tile = (self.tile.pixels, self.chunk)
             return product_cost(self.arithmetic, tile, rows * self._across, self.vectors, self._depth) if rows else 0
 
         products = (whole * band(self._down) + band(rest)) * self._span**2
         return self.prepare_cost() + products + 0.8 * self._transform_cost(self.vectors)
 
     def weight_count(self) -> int:
-        return self.arithmetic.step_words(self.vectors) * self._depth * self._span**2
+        return self.arithmetic.update_words(self.vectors) * self._depth * self._span**2
 
     def pack(self, first: int, vectors: int) -> list[Array]:
-        width, channels = vectors * self.lanes, self._depth * self.arithmetic.channels_per_step
+        width, channels = vectors * self.lanes, self._depth * self.arithmetic.channels_per_update
         weights = self.lanes_of(self._conv.weights, first, vectors).reshape(width, 9, -1).transpose(1, 2, 0)
         weights = np.pad(weights, [(0, 0), (0, channels - weights.shape[1]), (0, 0)])
         panels = np.kron(self._matrices[1], self._matrices[1]) @ weights.reshape(9, -1)
@@ -106,8 +100,8 @@ class Winograd(Stage):
 
     def prepare(self, frame: Frame) -> None:
         source, span, lanes, matrix = frame.sources[0], self._span, self.lanes, self._matrices[0]
-        dtype = tir.vector_type(lanes * self.arithmetic.channels_per_step, self._transformed)
-        (_, height, width, _), workspace = self.node.sources[0].shape, frame.workspace.cast(self.arithmetic.sums)
+        dtype = tir.vector_type(lanes * self.arithmetic.channels_per_update, self._transformed)
+        (_, height, width, _), workspace = self.node.sources[0].shape, frame.workspace.cast(self.arithmetic.sum_type)
         columns = Axis(span, self._side, before=self._conv.columns.before)
         for y, first_tile in self._tile_rows(frame):
             ys = [self.rows.position(y, tap) for tap in range(span)]
@@ -125,31 +119,34 @@ class Winograd(Stage):
                             offsets = [columns.position(0, j) * source.pixel for j in inside]
                             read = self._read(frame, row + tile * (self._side * source.pixel), vector, offsets)
                             values = list(map(dict(zip(inside, read, strict=True)).get, range(span)))
-                            for j, value in enumerate(transform(matrix, values, dtype)):
+                            for j, value in enumerate(transform(matrix, values, dtype, multiply_add)):
                                 across[i * span + j] = value
                     planes = workspace + ((first_tile + tile) * self._pitch + vector * lanes)
                     for j in range(span):
                         column = [tir.bind(across[i * span + j]) for i in range(span)]
-                        for i, value in enumerate(transform(matrix, column, dtype)):
-                            planes.store((i * span + j) * self._input_plane, T.reinterpret(self._sums, value))
+                        for i, value in enumerate(transform(matrix, column, dtype, multiply_add)):
+                            planes.store((i * span + j) * self._input_plane, T.reinterpret(self._sum_type, value))
 
     def passes(self) -> list[Pass]:
-        return [self._multiply, self.emit]
+        return [("product", self._multiply), ("output", self.emit)]
 
     def _multiply(self, frame: Frame) -> None:
         lanes, width = self.lanes, frame.vectors * self.lanes
-        words = self.arithmetic.step_words(frame.vectors)
+        words = self.arithmetic.update_words(frame.vectors)
         panels, panel_size = self._bias(frame) + width, self._depth * words
-        workspace, zeros = frame.workspace.cast(self.arithmetic.sums), [tir.constant(0, self._sums)] * frame.vectors
+        workspace, zeros = (
+            frame.workspace.cast(self.arithmetic.sum_type),
+            [tir.constant(0, self._sum_type)] * frame.vectors,
+        )
         counts = {self._down, ceil_div(self.height, self._side) % self._down} - {0}
         for count in sorted(counts):
             tiles = count * self._across
             with tir.when(len(counts) == 1 or self._tile_row_count(frame) == count):
-                ahead = Prefetcher(panels + max(panel_size, 2048), words, len(even_parts(tiles, self._pixels)))
+                ahead = Prefetcher(panels + max(panel_size, 2048), words, len(even_parts(tiles, self.tile.pixels)))
                 with tir.loop(0, self._span**2) as point:
                     panel = panels + point * panel_size
-                    for run, first in each_tile(row_runs(tiles, self._pixels, Axis(), tiles)):
-                        sums = Sums(self.arithmetic, frame.core, [zeros] * run.pixels)
+                    for run, first in each_tile(row_runs(tiles, self.tile.pixels, Axis(), tiles)):
+                        sums = ProductTile(self.arithmetic, frame.core, [zeros] * run.pixels)
                         inputs = workspace + (point * self._input_plane + first * self._pitch)
                         offsets = {pixel: pixel * self._pitch for pixel in range(run.pixels)}
                         sums.accumulate(inputs, offsets, panel, self._depth, ahead)
@@ -159,7 +156,7 @@ class Winograd(Stage):
 
     def emit(self, frame: Frame) -> None:
         span, side, lanes, matrix = self._span, self._side, self.lanes, self._matrices[2]
-        workspace = frame.workspace.cast(self.arithmetic.sums)
+        workspace = frame.workspace.cast(self.arithmetic.sum_type)
         for y, first_tile in self._tile_rows(frame):
             rows = [self.cursor(frame, y + i) for i in range(side)]
             for x, pixels in each_pixel_block(self.width, side):
@@ -169,8 +166,8 @@ class Winograd(Stage):
                     down, bias = [], self._bias(frame).load(vector * lanes, lanes)
                     for j in range(span):
                         column = [products.load((i * span + j) * self._product_plane, lanes) for i in range(span)]
-                        down.append(transform(matrix, column, self._sums))
+                        down.append(transform(matrix, column, self._sum_type, multiply_add))
                     for i, row in enumerate(rows):
                         with tir.when(i <= (self.height - 1) % side or y + i < frame.stop):
-                            sums = transform(matrix, [each[i] for each in down], self._sums)[:pixels]
+                            sums = transform(matrix, [each[i] for each in down], self._sum_type, multiply_add)[:pixels]
                             row.moved(x, vector).finish([(p, 0, v) for p, v in enumerate(self._results(sums, bias))])

@@ -3,10 +3,10 @@
 from edgert.manifest import Preprocessing
 
 from ...graph.nodes import Export, Import, Node, Value
+from ..common import tir
+from ..common.pixels import normalised
 from ..common.program import Flag
-from ..cpu import tir
-from ..cpu.boundary import normalised
-from ..cpu.tir import Expr
+from ..common.tir import Expr
 from .kernel import Buffers, Epilogue, Kernel, at, pitch, within
 from .language import lane, vector_of
 
@@ -33,7 +33,7 @@ def importing(node: Node, operation: Import) -> Kernel:
         epilogue.finish(buffers, n, y, x, block * 4, [(value, True)])
 
     flags = Flag.FROM_TENSORS if operation.picture else Flag.NONE
-    return Kernel("import", "import", _size(image), image, [tensor, *epilogue.inputs], body, flags=flags)
+    return Kernel("import", (1, 4), _size(image), image, [tensor, *epilogue.inputs], body, flags=flags)
 
 
 def importing_pixels(node: Node, picture: Preprocessing, pixels: Value) -> Kernel:
@@ -44,7 +44,7 @@ def importing_pixels(node: Node, picture: Preprocessing, pixels: Value) -> Kerne
         epilogue.finish(buffers, 0, y, x, 0, [(vector_of(normalised(planes, picture)), True)])
 
     inputs = [pixels, *epilogue.inputs]
-    return Kernel("pixels", "import pixels", _size(image), image, inputs, body, flags=Flag.FROM_PIXELS)
+    return Kernel("import pixels", (1, 4), _size(image), image, inputs, body, flags=Flag.FROM_PIXELS)
 
 
 def exporting(node: Node, operation: Export) -> Kernel:
@@ -57,4 +57,4 @@ def exporting(node: Node, operation: Export) -> Kernel:
             with tir.when(inside):
                 buffers[tensor].store(offset, lane(value, number))
 
-    return Kernel("export", "export", _size(image), tensor, [image], body)
+    return Kernel("export", (1, 4), _size(image), tensor, [image], body)

@@ -1,24 +1,24 @@
 """From a Relax module to a program that runs on an OpenCL device, and on the CPU what has no kernel there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import tvm
-import tvm_ffi
 
 from edgert.manifest import Preprocessing
 
 from ...graph import nodes
 from ...graph.from_relax import lower_graph
-from ...graph.nodes import Array, Conv, Export, Generic, Graph, Import, Node, Value
-from ...schedule.memory import Memory
+from ...graph.nodes import Conv, Export, Generic, Graph, Import, Node, Value
+from ...quantise.halves import Fitting, store_images_as_halves, suits_halves
 from ...targets.cpus import Target
 from ...targets.gpus import Gpu
-from ..common.program import ALIGNMENT, Argument, DeviceCode, Flag, Kind, Program, Result, Space, Step
-from ..cpu.build import Work, compile_kernels, generic_work, named_tensors
-from ..cpu.linker import link
-from . import boundary, channelwise, conv, mixing, precision, rearrange
+from ..common.assembly import Assembly
+from ..common.generic import GenericWork
+from ..common.naming import Functions
+from ..common.program import DeviceCode, Flag, Kind, Program, Step, StepImage
+from . import boundary, channelwise, conv, mixing, rearrange
 from .choices import likeliest, work_group
 from .kernel import Choice, Kernel, pitch
 from .language import generate
@@ -42,15 +42,15 @@ def build_opencl_program(
     input_names: Sequence[str],
     output_names: Sequence[str],
     preprocessing: Preprocessing | None = None,
-    halves_for: Sequence[Array] | None = None,
+    halves: Fitting | None = None,
     tuning: Chooser | None = None,
 ) -> Program:
-    """As `build.build_program`. Given sample inputs as `halves_for`, it stores as float16 all that then fits."""
-    graph, half = lower_graph(module, preprocessing), halves_for is not None
-    if halves_for is not None:
-        precision.store_images_as_halves(graph, halves_for)
+    """As the CPU's `build_program`. With `halves`, it stores as float16 all that fits."""
+    graph, half = lower_graph(module, preprocessing), halves is not None
+    if halves:
+        store_images_as_halves(graph, halves)
     plan = plan_steps(graph, gpu, (tuning or likeliest_choices)(graph, gpu), half)
-    return assemble(graph, plan, target, gpu, half, input_names, output_names)
+    return assemble(graph, plan, target, gpu, half).finish(input_names, output_names)
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ class Copy:
     flags: Flag = Flag.NONE
 
 
-Planned = Launch | Copy | Work
+Planned = Launch | Copy | GenericWork
 
 
 def kernels_of(node: Node, choice: Choice, half: bool) -> list[Kernel]:
     match operation := node.operation:
         case Conv():
-            weight_type = precision.weight_type(operation) if half else "float32"
+            weight_type = "float16" if half and suits_halves(np.abs(operation.weights).max()) else "float32"
             if operation.depthwise:
                 return [channelwise.depthwise(node, operation, choice, weight_type)]
             if choice.winograd:
@@ -117,7 +117,7 @@ def plan_steps(graph: Graph, gpu: Gpu, choices: Sequence[Choice], half: bool) ->
     plan: list[Planned] = []
     for node in _in_phases(graph):
         if isinstance(node.operation, Generic):
-            plan.append(generic_work(node, node.operation))
+            plan.append(GenericWork(node, node.operation))
             continue
         for kernel in kernels_of(node, chosen[node], half):
             missing = [value for value in kernel.values[1:] if value.data is None and value not in on_device]
@@ -130,22 +130,10 @@ def plan_steps(graph: Graph, gpu: Gpu, choices: Sequence[Choice], half: bool) ->
     return plan
 
 
-def _source(launches: list[Launch]) -> tuple[list[str], str]:
-    """Each launch's symbol, and the text of them all. Drivers build slowly, so equal kernels are written once."""
-    functions: dict[str, Any] = {}
-    symbols = []
-    for launch in launches:
-        function = launch.kernel.function()
-        alike = (name for name, other in functions.items() if tvm_ffi.structural_equal(function, other))
-        symbols.append(next(alike, f"{launch.kernel.family}_{len(functions)}"))
-        functions.setdefault(symbols[-1], function)
-    return symbols, generate(functions)
-
-
 def _host_values(each: Planned) -> list[Value]:
     if isinstance(each, Copy):
         return [] if each.flags == Flag.FROM_PIXELS else [each.value]
-    return each.values if isinstance(each, Work) else []
+    return each.values if isinstance(each, GenericWork) else []
 
 
 def _device_values(each: Planned) -> list[Value]:
@@ -154,49 +142,28 @@ def _device_values(each: Planned) -> list[Value]:
     return each.kernel.values if isinstance(each, Launch) else []
 
 
-def assemble(
-    graph: Graph,
-    plan: list[Planned],
-    target: Target,
-    gpu: Gpu,
-    half: bool,
-    input_names: Sequence[str],
-    output_names: Sequence[str],
-) -> Program:
-    host, device = Memory(graph, list(map(_host_values, plan)), {}), DeviceMemory(list(map(_device_values, plan)))
-    cpu_symbols, modules = compile_kernels([each for each in plan if isinstance(each, Work)], target)
-    symbols, source = _source([each for each in plan if isinstance(each, Launch)])
-    steps, pixels = [], None
+def assemble(graph: Graph, plan: list[Planned], target: Target, gpu: Gpu, half: bool) -> Assembly:
+    assembly, functions = Assembly(graph, target, list(map(_host_values, plan)), {}), Functions()
+    device = DeviceMemory(list(map(_device_values, plan)))
     for each in plan:
-        arguments = (*map(host.argument, _host_values(each)), *map(device.argument, _device_values(each)))
-        if isinstance(each, Work):
-            step = Step(each.name, cpu_symbols.pop(0), arguments, 1, 0, generic=True)
-        elif isinstance(each, Copy):
-            step = Step(each.kind.name.lower(), ("",), arguments, 1, 0, kind=each.kind, flags=each.flags)
+        if isinstance(each, GenericWork):
+            assembly.add_generic(each)
+            continue
+        arguments = (*map(assembly.memory.argument, _host_values(each)), *map(device.argument, _device_values(each)))
+        if isinstance(each, Copy):
+            name = each.kind.name.lower()
             if each.flags == Flag.FROM_PIXELS:
-                pixels = each.value.shape[0], each.value.shape[1]
-                step = replace(
-                    step, name="upload pixels", arguments=(Argument(Space.PIXELS, 0, each.value.size), *arguments)
-                )
+                name, arguments = "upload pixels", (assembly.pixels(*each.value.shape[:2]), *arguments)
+            step = Step(name, ("",), arguments, 1, 0, kind=each.kind, flags=each.flags)
         else:
             kernel, node = each.kernel, each.node
             leaves_image = kernel.output is node.output and node.output.image
             step = Step(
-                kernel.label, (symbols.pop(0),), arguments, 1, kernel.multiply_adds,
-                kind=Kind.LAUNCH, flags=kernel.flags, size=kernel.size, group=each.group,
-                result=Result.of(graph, node, kernel.values, pitch(node.output)) if leaves_image else None,
+                kernel.label, (functions.add(kernel.function(), kernel.stem(node)),), arguments, 1,
+                kernel.multiply_adds, kind=Kind.LAUNCH, flags=kernel.flags, size=kernel.size, group=each.group,
+                image=StepImage.of(graph, node, kernel.values, pitch(node.output)) if leaves_image else None,
             )  # fmt: skip
-        steps.append(step)
-    return Program(
-        target,
-        named_tensors(input_names, graph.inputs),
-        named_tensors(output_names, graph.outputs),
-        tuple(steps),
-        link(modules, target.architecture) if any(step.kind == Kind.CPU for step in steps) else b"",
-        bytes(host.weights),
-        host.arena_size,
-        ALIGNMENT,
-        pixels,
-        DeviceCode(gpu.name, "fp16" if half else "fp32", source, bytes(device.weights), device.size),
-        HALF_TOLERANCE if half else None,
-    )
+        assembly.steps.append(step)
+    precision, assembly.tolerance = ("fp16", HALF_TOLERANCE) if half else ("fp32", None)
+    assembly.device = DeviceCode(gpu.name, precision, generate(functions.by_symbol), bytes(device.weights), device.size)
+    return assembly

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph.nodes import Axis, Conv, GlobalPool, Map, Node, Pool, Value
-from ..cpu import tir
-from ..cpu.conv import conv_label
-from ..cpu.tir import Expr
+from ..common import tir
+from ..common.naming import conv_label, pool_label
+from ..common.tir import Expr
 from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, rows_inside, table, within
 from .language import MATH
 
@@ -32,8 +32,10 @@ def _slide(
         left = tir.bind(columns.position(x, first_tap))
         corner = tir.bind(at(source, n, rows.position(y, row_tap), left) + channel)
         weights = [weight(row_tap * columns.size + first_tap + tap) for tap in range(unrolled)]
-        for step, uses in sorted(users.items()):
-            value = load(corner + step * pitch(source), within(left + step, least + step, most + step, source.shape[2]))
+        for column, uses in sorted(users.items()):
+            value = load(
+                corner + column * pitch(source), within(left + column, least + column, most + column, source.shape[2])
+            )
             for pixel, tap in uses:
                 sums[pixel] = combine(value, weights[tap], sums[pixel])
 
@@ -59,7 +61,9 @@ def depthwise(node: Node, conv: Conv, choice: Choice, weight_type: str) -> Kerne
         epilogue.finish(buffers, n, y, x, channel, sums.owned(strip, tile))
 
     inputs, multiply_adds = [source, weights, *epilogue.inputs], output.size * conv.weights[0].size
-    return Kernel("depthwise", conv_label(conv), _size(output, strip, lanes), output, inputs, body, multiply_adds)
+    return Kernel(
+        conv_label(conv), (strip.pixels, lanes), _size(output, strip, lanes), output, inputs, body, multiply_adds
+    )
 
 
 def _larger(value: Expr, total: Expr) -> Expr:
@@ -87,8 +91,14 @@ def pooling(node: Node, pool: Pool, choice: Choice) -> Kernel:
                 sums[pixel] *= tir.splat(tir.bind(factors.read(y) * factors.read(height + x + pixel)), lanes)
         epilogue.finish(buffers, n, y, x, channel, sums.owned(strip, tile))
 
-    label = f"{'average' if scales else 'max'} pool {pool.rows.size}x{pool.columns.size}"
-    return Kernel("pool", label, _size(output, strip, lanes), output, [source, *scales, *epilogue.inputs], body)
+    return Kernel(
+        pool_label(pool),
+        (strip.pixels, lanes),
+        _size(output, strip, lanes),
+        output,
+        [source, *scales, *epilogue.inputs],
+        body,
+    )
 
 
 def reduction(
@@ -107,9 +117,7 @@ def reduction(
         result = sums[0] if scale == 1 else sums[0] * tir.splat(scale, 4)
         epilogue.finish(buffers, n, y, x, block * 4, [(result, True)])
 
-    return Kernel(
-        "reduce", label, (pitch(output) // 4, width, batch * height), output, [source, *epilogue.inputs], body
-    )
+    return Kernel(label, (1, 4), (pitch(output) // 4, width, batch * height), output, [source, *epilogue.inputs], body)
 
 
 def global_pooling(node: Node, pool: GlobalPool) -> list[Kernel]:
@@ -132,4 +140,4 @@ def elementwise(node: Node, _: Map, choice: Choice) -> Kernel:
         epilogue.finish(buffers, n, y, x, block * lanes, [(value, True)])
 
     size = _size(output, Strip(output.shape[2], 1), lanes)
-    return Kernel("map", "elementwise", size, output, [source, *epilogue.inputs], body)
+    return Kernel("elementwise", (1, lanes), size, output, [source, *epilogue.inputs], body)

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator
 
 from ...graph.nodes import Conv, Map, Node, Pool
+from ...quantise.summation import suits_winograd
+from ...sizes import ceil_div, round_up
 from ...targets.gpus import Gpu
-from ..cpu.winograd import suits_winograd
 from . import winograd
 from .conv import row_width
 from .kernel import Choice, pitch
@@ -54,7 +55,7 @@ def choices(node: Node) -> list[Choice]:
 def _product_cost(gpu: Gpu, choice: Choice, rows: int, width: int, channels: int, depth: int) -> float:
     """Of `rows` matrix products, in multiply-adds. A float that is loaded from the cache costs as much as one."""
     pixels, lanes = choice.pixels, choice.lanes
-    items = rows * math.ceil(width / pixels) * channels // lanes
+    items = rows * ceil_div(width, pixels) * channels // lanes
     return max(items, gpu.occupancy) * (depth * (pixels * lanes + pixels + lanes) + 4 * pixels * lanes)
 
 
@@ -64,7 +65,7 @@ def cost(node: Node, choice: Choice, gpu: Gpu) -> float:
         return choice.lanes
     batch, height, width, _ = node.output.shape
     if isinstance(operation, Pool) or operation.depthwise:
-        columns, items = operation.columns, batch * height * math.ceil(width / choice.pixels) * channels // choice.lanes
+        columns, items = operation.columns, batch * height * ceil_div(width, choice.pixels) * channels // choice.lanes
         loads = min((choice.pixels - 1) * columns.stride + columns.span, choice.pixels * columns.size) + columns.size
         return max(items, gpu.occupancy) * choice.lanes * (loads + choice.pixels * columns.size)
     depth, byte = operation.weights.shape[3], gpu.byte_cost * 4
@@ -94,8 +95,8 @@ def _work_group(size: tuple[int, ...], gpu: Gpu, most: int) -> tuple[int, ...]:
     most = min(most, max(math.prod(size) * gpu.group // gpu.occupancy, gpu.wave))
 
     def waste(group: tuple[int, ...]) -> float:
-        groups = math.prod(math.ceil(length / side) for length, side in zip(size, group, strict=True))
-        occupied = groups * math.ceil(math.prod(group) / gpu.wave) * gpu.wave
+        groups = math.prod(ceil_div(length, side) for length, side in zip(size, group, strict=True))
+        occupied = groups * round_up(math.prod(group), gpu.wave)
         return occupied * (1 + 0.5 / group[0] + 0.5 / (group[1] * group[2]) + 0.01 * (group[2] > 1))
 
     sides = [{*_divisors(length, most), *(2**n for n in range(9) if 2**n < 2 * length)} for length in size]

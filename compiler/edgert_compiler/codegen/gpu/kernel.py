@@ -1,6 +1,5 @@
 """What every OpenCL kernel has: a range of work items, buffers, a receipt and, mostly, an epilogue."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,12 @@ import numpy as np
 from tvm.script.ir_builder import IRBuilder
 
 from ...graph.nodes import RESULT, Apply, Array, Axis, Node, Value, leaves, substitute
+from ...sizes import ceil_div, round_up
+from ..common import tir
+from ..common.naming import stem
 from ..common.program import Flag
-from ..cpu import tir
-from ..cpu.tir import Expr, T
+from ..common.tir import Expr, T
+from ..common.windows import taps_inside
 from .language import MATH, Buffer, all_of, global_id
 
 Buffers = Mapping[Value, Buffer]
@@ -30,8 +32,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Kernel:
-    family: str
     label: str
+    tile: tuple[int, int]  # the pixels and channels of a work item
     size: tuple[int, int, int]
     output: Value
     inputs: Sequence[Value]
@@ -42,6 +44,10 @@ class Kernel:
     @property
     def values(self) -> list[Value]:
         return list(dict.fromkeys([self.output, *self.inputs]))
+
+    def stem(self, node: Node) -> str:
+        dtype = "float16" if any(value.dtype == "float16" for value in self.values) else self.inputs[0].dtype
+        return stem(dtype, self.label, self.tile, node.epilogue if self.output is node.output else RESULT)
 
     def function(self) -> Any:
         with IRBuilder() as builder, T.prim_func():
@@ -59,7 +65,7 @@ class Kernel:
 
 def pitch(image: Value) -> int:
     """The distance between neighbouring pixels: the channels, in whole 128-bit vectors."""
-    return math.ceil(image.shape[3] / 4) * 4
+    return round_up(image.shape[3], 4)
 
 
 def at(image: Value, n: Expr, y: Expr, x: Expr) -> Expr:
@@ -78,14 +84,8 @@ def padded(data: Array, axis: int = -1) -> Array:
     return np.pad(data, widths)
 
 
-def rows_inside(axis: Axis, y: Expr, outputs: int, height: int) -> tuple[Expr, Expr]:
-    """The range of the taps of output row `y` that are not padding."""
-    top, first, last = axis.position(y, 0), 0, axis.size
-    if axis.before > 0:
-        first = tir.divide(tir.maximum(axis.dilation - 1 - top, 0), axis.dilation)[0]
-    if axis.position(outputs - 1, axis.size - 1) >= height:
-        last = tir.minimum(tir.divide(tir.maximum(height + axis.dilation - 1 - top, 0), axis.dilation)[0], last)
-    return tir.bind(first), tir.bind(last)
+def rows_inside(axis: Axis, y: Expr, outputs: int, height: int) -> list[Expr]:
+    return list(map(tir.bind, taps_inside(axis, axis.position(y, 0), outputs, height)))
 
 
 def within(index: Expr, least: int, most: int, size: int) -> Expr:
@@ -102,7 +102,7 @@ class Strip:
 
     @property
     def tiles(self) -> int:
-        return math.ceil(self.width / self.pixels)
+        return ceil_div(self.width, self.pixels)
 
     @property
     def last_start(self) -> int:

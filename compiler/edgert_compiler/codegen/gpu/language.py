@@ -8,9 +8,9 @@ from tvm import tirx
 
 from edgert.errors import Error
 
+from ..common import tir
 from ..common.elementwise import Math
-from ..cpu import tir
-from ..cpu.tir import Expr, T, lanes_of, splat, vector_type
+from ..common.tir import Expr, T, lanes_of, splat, vector_type
 
 WIDTHS = (4, 8, 16)
 

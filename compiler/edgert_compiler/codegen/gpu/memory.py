@@ -2,7 +2,7 @@
 
 from ...graph.nodes import Value
 from ...schedule.arena import aligned, lifetimes
-from ...schedule.memory import checked_size
+from ..common.memory import checked_size
 from ..common.program import Argument, Space
 from .kernel import at
 

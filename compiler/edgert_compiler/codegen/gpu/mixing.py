@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...graph.nodes import Node, Reduce
-from ..cpu import tir
-from ..cpu.tir import Expr
+from ..common import tir
+from ..common.tir import Expr
 from .kernel import Buffers, Epilogue, Kernel, at, pitch
 from .language import MATH, multiply_add
 
@@ -20,7 +20,7 @@ def reducing(node: Node, reduce: Reduce) -> Kernel:
             total[0] = (MATH.maximum if reduce.maximum else MATH.add)(buffers[source].load(first + channel), total[0])
         epilogue.finish(buffers, n, y, x, 0, [(tir.splat(total[0], 4), True)])
 
-    return Kernel("channels", "channel reduction", (1, width, batch * height), output, [source, *epilogue.inputs], body)
+    return Kernel("channel reduction", (1, 1), (1, width, batch * height), output, [source, *epilogue.inputs], body)
 
 
 def multiplying(node: Node) -> Kernel:
@@ -30,10 +30,10 @@ def multiplying(node: Node) -> Kernel:
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
         (n, y), total = tir.divide(line, height), tir.Registers(1, "float32x4")
         total[0], pixel, matrix = tir.splat(0, 4), tir.bind(at(left, n, y, x)), tir.bind(at(right, n, y, 0) + block * 4)
-        with tir.loop(0, depth) as step:
-            factor = tir.splat(buffers[left].load(pixel + step), 4)
-            total[0] = multiply_add(factor, buffers[right].load(matrix + step * pitch(right), 4), total[0])
+        with tir.loop(0, depth) as channel:
+            factor = tir.splat(buffers[left].load(pixel + channel), 4)
+            total[0] = multiply_add(factor, buffers[right].load(matrix + channel * pitch(right), 4), total[0])
         epilogue.finish(buffers, n, y, x, block * 4, [(total[0], True)])
 
     size, inputs = (pitch(output) // 4, width, batch * height), [left, right, *epilogue.inputs]
-    return Kernel("matmul", "matmul", size, output, inputs, body, output.size * depth)
+    return Kernel("matmul", (1, 4), size, output, inputs, body, output.size * depth)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...graph.nodes import Node, Resample, Samples, Shuffle
-from ..cpu import tir
-from ..cpu.tir import Expr
+from ..common import tir
+from ..common.tir import Expr
 from .kernel import Buffers, Epilogue, Kernel, at, pitch, table, within
 from .language import multiply_add, vector_of
 
@@ -19,10 +19,10 @@ def _runs(picks: _Picks) -> Iterator[tuple[range, _Picks, int]]:
     start = 0
     while start < len(vectors):
         first, stop = vectors[start], start + 1
-        step = vectors[stop][0][1] - first[0][1] if stop < len(vectors) else 0
-        while stop < len(vectors) and vectors[stop] == [(source, c + step * (stop - start)) for source, c in first]:
+        stride = vectors[stop][0][1] - first[0][1] if stop < len(vectors) else 0
+        while stop < len(vectors) and vectors[stop] == [(source, c + stride * (stop - start)) for source, c in first]:
             stop += 1
-        yield range(start, stop), first, step
+        yield range(start, stop), first, stride
         start = stop
 
 
@@ -34,10 +34,12 @@ def shuffling(node: Node, shuffle: Shuffle) -> Kernel:
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
         (n, y), picked = tir.divide(line, height), tir.Registers(1, "float32x4")
         picked[0] = tir.splat(0, 4)
-        for run, picks, step in _runs(shuffle.picks):
+        for run, picks, stride in _runs(shuffle.picks):
             with tir.when(within(block - run.start, -run.start, blocks - 1 - run.start, len(run))):
                 images = [(node.sources[source], channel) for source, channel in picks]
-                places = [(buffers[image], at(image, n, y, x) + (block - run.start) * step + c) for image, c in images]
+                places = [
+                    (buffers[image], at(image, n, y, x) + (block - run.start) * stride + c) for image, c in images
+                ]
                 if picks == [(picks[0][0], picks[0][1] + number) for number in range(4)]:
                     picked[0] = places[0][0].read(places[0][1], 4)
                 else:
@@ -45,7 +47,7 @@ def shuffling(node: Node, shuffle: Shuffle) -> Kernel:
         epilogue.finish(buffers, n, y, x, block * 4, [(picked[0], True)])
 
     inputs = [*node.sources, *epilogue.inputs]
-    return Kernel("shuffle", "channel shuffle", (blocks, width, batch * height), output, inputs, body)
+    return Kernel("channel shuffle", (1, 4), (blocks, width, batch * height), output, inputs, body)
 
 
 def resampling(node: Node, resample: Resample) -> Kernel:
@@ -88,4 +90,4 @@ def resampling(node: Node, resample: Resample) -> Kernel:
         epilogue.finish(buffers, n, y, x, block * 4, [(blend(lines, y), True)])
 
     label, size = "bilinear resize" if fractions else "resample", (pitch(output) // 4, width, batch * height)
-    return Kernel("resample", label, size, output, [source, offsets, *fractions, *epilogue.inputs], body)
+    return Kernel(label, (1, 4), size, output, [source, offsets, *fractions, *epilogue.inputs], body)

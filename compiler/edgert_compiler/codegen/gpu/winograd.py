@@ -4,15 +4,15 @@ A whole 6x6 tile would not fit Mali's registers, so a work item of either transf
 adds up the rows that a table of coefficients names, and transforms that sum along its length.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ...graph.nodes import Array, Conv, Node, Value
-from ..cpu import tir
-from ..cpu.tir import Expr
-from ..cpu.winograd_math import matrices, transform
+from ...sizes import ceil_div
+from ..common import tir
+from ..common.tir import Expr
+from ..common.winograd import matrices, transform
 from .conv import accumulate
 from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, table, within
 from .language import Buffer, all_of, multiply_add
@@ -22,7 +22,7 @@ SIDES = (2, 4)
 
 def tile_count(node: Node, side: int) -> int:
     batch, height, width, _ = node.output.shape
-    return batch * math.ceil(height / side) * math.ceil(width / side)
+    return batch * ceil_div(height, side) * ceil_div(width, side)
 
 
 def _transformed_row(
@@ -45,7 +45,7 @@ class Winograd:
     def __init__(self, node: Node, conv: Conv, choice: Choice, weight_type: str) -> None:
         self._node, self._conv, self._choice, self._weight_type = node, conv, choice, weight_type
         self._side, self._span = choice.winograd, choice.winograd + 2
-        self._down, self._across = (math.ceil(size / self._side) for size in node.output.shape[1:3])
+        self._down, self._across = (ceil_div(size, self._side) for size in node.output.shape[1:3])
         self._tiles, self._label = tile_count(node, self._side), f"winograd F({self._side},3)"
         self._inputs, self._products = (
             Value((1, self._span**2, self._tiles, image.shape[3]), image=True) for image in (*node.sources, node.output)
@@ -81,7 +81,7 @@ class Winograd:
                 buffers[self._inputs].store(first + at(self._inputs, 0, column, 0), value)
 
         size = pitch(source) // 4, span, self._tiles
-        return Kernel("winograd_input", f"{self._label} input", size, self._inputs, [source, coefficients], body)
+        return Kernel(f"{self._label} input", (span, 4), size, self._inputs, [source, coefficients], body)
 
     def _multiply(self) -> Kernel:
         conv, lanes, points = self._conv, self._choice.lanes, self._span**2
@@ -95,11 +95,11 @@ class Winograd:
             x, sums = strip.start(tile), Sums(strip.pixels, lanes)
             first, panel = tir.bind(at(inputs, 0, point, x)), tir.bind((point * blocks + block) * (depth * lanes))
             pixels = [(first + pixel * pitch(inputs), True) for pixel in range(strip.pixels)]
-            accumulate(sums, buffers[inputs], pixels, buffers[weights], panel, depth)
+            accumulate(sums, buffers[inputs], pixels, buffers[weights], panel, depth, whole_vectors=True)
             epilogue.finish(buffers, 0, point, x, block * lanes, sums.owned(strip, tile))
 
         size, multiply_adds = (blocks, strip.tiles, points), self._node.output.size * conv.weights[0].size
-        return Kernel("winograd", self._label, size, self._products, [inputs, weights], body, multiply_adds)
+        return Kernel(self._label, (strip.pixels, lanes), size, self._products, [inputs, weights], body, multiply_adds)
 
     def _transform_output(self) -> Kernel:
         output, products, side, matrix = self._node.output, self._products, self._side, matrices(self._side)[2]
@@ -119,4 +119,4 @@ class Winograd:
                 epilogue.finish(buffers, n, y + row, x, block * 4, list(zip(values, wanted, strict=True)))
 
         size, inputs = (pitch(output) // 4, side, self._tiles), [products, coefficients, *epilogue.inputs]
-        return Kernel("winograd_output", f"{self._label} output", size, output, inputs, body)
+        return Kernel(f"{self._label} output", (side, 4), size, output, inputs, body)

@@ -1,5 +1,7 @@
-"""Loops for aarch64 cores that reorder, in the fewest instructions. A register holds several steps of one pixel."""
+"""Loops for aarch64 cores that reorder, in the fewest instructions. A register holds several updates of one pixel."""
 
+from ....quantise.summation import HALF_RUN
+from ....sizes import ceil_div
 from .loop import Loop
 
 _LOADS = {16: "q", 8: "d", 4: "s", 2: "h"}  # by bytes
@@ -9,13 +11,13 @@ def _load_pixels(loop: Loop, size: int) -> list[str]:
     return [f"ldr {_LOADS[size]}{pixel}, [{loop.pointer(pixel)}], #{size}" for pixel in range(loop.pixels)]
 
 
-def _blocks(steps: int, most: int) -> list[int]:
-    """Cuts steps into the powers of two that one load can fetch."""
-    return [most] * (steps // most) + [size for size in (4, 2, 1) if steps % most & size]
+def _blocks(updates: int, most: int) -> list[int]:
+    """Cuts updates into the powers of two that one load can fetch."""
+    return [most] * (updates // most) + [size for size in (4, 2, 1) if updates % most & size]
 
 
 class ByLane(Loop):
-    """Each step takes a 32-bit lane: one float, two shorts, or four bytes for `sdot`."""
+    """Each update takes a 32-bit lane: one float, two shorts, or four bytes for `sdot`."""
 
     @property
     def fixed_registers(self) -> int:
@@ -23,11 +25,11 @@ class ByLane(Loop):
 
     def instructions(self) -> list[str]:
         trips, rest = divmod(self.depth, 16)
-        return self.repeat(trips, 16, self._steps(16)) + self._steps(rest)
+        return self.repeat(trips, 16, self._updates(16)) + self._updates(rest)
 
-    def _steps(self, steps: int) -> list[str]:
+    def _updates(self, updates: int) -> list[str]:
         lines, weights = [], range(self.pixels, self.fixed_registers)
-        for block in _blocks(steps, 4):
+        for block in _blocks(updates, 4):
             lines += _load_pixels(self, 4 * block)
             for lane in range(block):
                 if self.kind == "float16":
@@ -39,15 +41,12 @@ class ByLane(Loop):
         return lines
 
 
-HALF_RUN = 32  # steps that are summed in half precision before they join the float sums
-
-
 class HalfByLane(Loop):
     """Multiplies eight halves at a time, for the Cortex-A76."""
 
     @property
     def _pairs(self) -> int:
-        return -(-self.vectors // 2)
+        return ceil_div(self.vectors, 2)
 
     @property
     def fixed_registers(self) -> int:
@@ -60,9 +59,9 @@ class HalfByLane(Loop):
     def _partial(self, pixel: int, pair: int) -> int:
         return self.pixels + self._pairs * (1 + pixel) + pair
 
-    def _run(self, steps: int) -> list[str]:
+    def _run(self, updates: int) -> list[str]:
         lines, whole, operation = [], self.vectors // 2, "fmul"
-        for block in _blocks(steps, 8):
+        for block in _blocks(updates, 8):
             lines += _load_pixels(self, 2 * block)
             for lane in range(block):
                 lines += self.load_panel(range(self.pixels, self.pixels + whole))

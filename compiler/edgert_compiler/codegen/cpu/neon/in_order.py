@@ -22,7 +22,7 @@ class _Load:
 
 
 class InOrder(Loop):
-    """Pixels come two steps at a time, into two banks in turn. No load goes past the end of the data."""
+    """Pixels come two updates at a time, into two banks in turn. No load goes past the end of the data."""
 
     @property
     def _first_weight(self) -> int:
@@ -42,15 +42,15 @@ class InOrder(Loop):
     def _timetable(self, first: int, stop: int) -> list[_Load]:
         """A weight is loaded as soon as its register is free, and the pixels are spread between the weights."""
         loads, run = [], len(self._products(first, 0))
-        step = run * self.vectors
-        for k, now in zip(range(first, stop), itertools.count(0, step), strict=False):
+        update = run * self.vectors
+        for k, now in zip(range(first, stop), itertools.count(0, update), strict=False):
             for vector in range(self.vectors if k + 1 < self.depth else 1):
                 free, load = now + vector * run, self._load_weight((vector - 1) % self.vectors)
-                loads.append(replace(load, start=free, needed=free + step - run))
+                loads.append(replace(load, start=free, needed=free + update - run))
             for number, load in enumerate(self._load_pixels(k + 2) if k % 2 == 0 and k + 2 < self.depth else ()):
                 turn, gap = divmod(number, 2 * self.vectors)
                 delay = gap * run + min(_LATENCY * (turn + 1), run - 1)
-                loads.append(replace(load, start=now + delay, needed=now + 2 * step))
+                loads.append(replace(load, start=now + delay, needed=now + 2 * update))
         return sorted(loads, key=lambda load: load.start)
 
     def _schedule(self, first: int, stop: int) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..tir import CACHE_LINE
+from ...common.tir import CACHE_LINE
 
 _SUM = "<4 x float>"  # integer sums travel as the same bits
 # For aarch64 and for armv7, by the type of the operands.
@@ -33,8 +33,8 @@ class Loop(ABC):
     wide: bool  # aarch64
     rows: list[int]  # of the register tile, one for each pixel that takes part
     vectors: int
-    depth: int  # steps
-    pace: float  # bytes to prefetch in each step
+    depth: int  # updates
+    pace: float  # bytes to prefetch in each update
     kind: str = "float32"  # of the weights
 
     def __post_init__(self) -> None:
@@ -72,10 +72,10 @@ class Loop(ABC):
         groups = (names[first : first + 4] for first in range(0, len(names), 4))
         return [f"ld1 {{{', '.join(group)}}}, [{self.panel}], #{size * len(group)}" for group in groups]
 
-    def repeat(self, trips: int, steps: int, body: list[str]) -> list[str]:
+    def repeat(self, trips: int, updates: int, body: list[str]) -> list[str]:
         if trips < 2:
             return body * trips
-        advance = 4 * round(steps * self.pace / 4)
+        advance = 4 * round(updates * self.pace / 4)
         if self.wide:
             fetch = "prfm pldl2keep,"
             count = [f"movz {self._counter}, #{trips & 0xFFFF}", f"movk {self._counter}, #{trips >> 16}, lsl #16"]

@@ -9,7 +9,7 @@ PRODUCTS = 4  # in flight, which covers the multiplier's latency
 
 
 class Paired(Loop):
-    """A vector of the panel holds a step's first two weights for each of four channels, and then its last two."""
+    """A vector of the panel holds an update's first two weights for each of four channels, and then its last two."""
 
     @property
     def _first_weight(self) -> int:
@@ -21,9 +21,9 @@ class Paired(Loop):
 
     def instructions(self) -> list[str]:
         trips, rest = divmod(self.depth, 4)
-        return self.repeat(trips, 4, self._step() * 4) + self._step() * rest
+        return self.repeat(trips, 4, self._update() * 4) + self._update() * rest
 
-    def _step(self) -> list[str]:
+    def _update(self) -> list[str]:
         weights = range(self._first_weight, self._first_weight + self.vectors)
         if self.wide:
             load = "ld2r {{v{}.8h, v{}.8h}}, [{}], #4"

@@ -10,6 +10,8 @@ import tvm
 from tvm import tirx as tirx
 from tvm.tirx.script import builder
 
+from ...sizes import ceil_div
+
 T = builder  # as TVM names it
 Expr = Any  # a TIR expression, or a Python number that folds into one
 CACHE_LINE = 64
@@ -83,7 +85,7 @@ def _widened(value: Expr, lanes: int) -> Expr:
     have = lanes_of(value)
     if have in (1, lanes):
         return value if have == lanes else splat(value, lanes)
-    return bind(tirx.Shuffle([value] * -(-lanes // have), [min(lane, have - 1) for lane in range(lanes)]))
+    return bind(tirx.Shuffle([value] * ceil_div(lanes, have), [min(lane, have - 1) for lane in range(lanes)]))
 
 
 @contextmanager

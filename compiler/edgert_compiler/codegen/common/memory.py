@@ -4,9 +4,9 @@ import numpy as np
 
 from edgert.errors import Error
 
-from ..codegen.common.program import ALIGNMENT, Argument, Space
-from ..graph.nodes import Graph, Value
-from .arena import aligned, plan_arena
+from ...graph.nodes import Graph, Value
+from ...schedule.arena import ALIGNMENT, aligned, plan_arena
+from .program import Argument, Space
 
 _MOST_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
 

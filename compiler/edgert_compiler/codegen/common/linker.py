@@ -26,7 +26,7 @@ _OPTIONS = ("-zdefs", "-znow", "-znoexecstack", "-zmax-page-size=65536", "--stri
 _EMULATIONS = {"x86_64": "elf_x86_64", "aarch64": "aarch64linux", "armv7l": "armelf_linux_eabi"}
 
 
-def link(modules: list[Any], architecture: str) -> bytes:
+def link(modules: list[Any], exports: set[str], architecture: str) -> bytes:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
 
@@ -41,7 +41,7 @@ def link(modules: list[Any], architecture: str) -> bytes:
         for library, symbols in _LIBRARIES.items():
             (folder / "symbols").write_text("".join(f"{symbol} = .;\n" for symbol in symbols))
             lld("-soname", library, "symbols", "-o", library).check_returncode()
-        (folder / "exports").write_text("{ global: kernel_*; local: *; };")
+        (folder / "exports").write_text(f"{{ global: {'; '.join(sorted(exports))}; local: *; }};")
         result = lld(*_OPTIONS, "--version-script=exports", *objects, "--as-needed", *_LIBRARIES, "-o", "kernels.so")
         if result.returncode:
             raise Error(f"The model needs a function that boards do not have:\n{result.stderr}")

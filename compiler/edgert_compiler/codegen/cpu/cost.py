@@ -2,11 +2,12 @@
 
 import functools
 
-from ..codegen.cpu.pipeline import Pipeline
-from ..codegen.cpu.stage import FLOAT, Stage, ceil_div
-from ..graph.nodes import Apply, Value, terms
-from ..targets.cpus import Target
-from ..targets.functions import FUNCTIONS
+from ...graph.nodes import Apply, Value, terms
+from ...sizes import ceil_div
+from ...targets.cpus import Target
+from ...targets.functions import FUNCTIONS
+from .pipeline import Pipeline
+from .stage import FLOAT, Stage
 
 _CALL = 80  # entering a stage's function
 _HAND_OVER = 2500  # threads meeting at the end of a step

@@ -6,24 +6,29 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from ...graph.nodes import Generic, Value, unsupported_operator
+from ...graph.nodes import Generic, Node, Value, unsupported_operator
 from . import tir
-from .module import KernelModule
+from .llvm import KernelModule
+from .naming import stem
 
 _NEEDS_TVM_RUNTIME = re.compile(r"call_packed|T\.parallel|tvm_stack_")
 
 
-def temporaries(operation: Generic) -> list[Value]:
-    """The function's intermediates. They live in the arena, because a large softmax would overflow the stack."""
-    return [Value(tuple(map(int, buffer.shape)), str(buffer.dtype)) for buffer in _root_buffers(operation.function)]
+class GenericWork:
+    def __init__(self, node: Node, operation: Generic) -> None:
+        # Its intermediates live in the arena, because a large softmax would overflow the stack.
+        inner = [Value(tuple(map(int, each.shape)), str(each.dtype)) for each in _root_buffers(operation.function)]
+        self.name, self.values, self._operation = operation.name, [*node.sources, *node.outputs, *inner], operation
+
+    def emit(self, module: KernelModule) -> str:
+        return _emit(self._operation, module, stem(self.values[0].dtype, f"generic {self.name}"))
 
 
 def _root_buffers(function: Any) -> list[Any]:
     return list(function.body.block.alloc_buffers) if isinstance(function.body, s_tir.SBlockRealize) else []
 
 
-def emit_generic(operation: Generic, module: KernelModule) -> str:
-    """Its arguments are the node's sources, its outputs and `temporaries`."""
+def _emit(operation: Generic, module: KernelModule, name: str) -> str:
     function = operation.function
     if _NEEDS_TVM_RUNTIME.search(function.script()):
         raise unsupported_operator(operation.name)
@@ -45,5 +50,7 @@ def emit_generic(operation: Generic, module: KernelModule) -> str:
     buffers = list(function.params)
     pointers = [tirx.Var(b.name, tvm.ir.PointerType(tvm.ir.PrimType(str(b.dtype)), "global")) for b in buffers]
     declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)]
-    inner = module.add(tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, function.body])), "generic")
-    return module.kernel(lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(len(buffers)))))
+    inner = module.add(tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, function.body])), name)
+    return module.kernel(
+        name, lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(len(buffers))))
+    )

@@ -10,6 +10,7 @@ from tvm.script.ir_builder import IRBuilder
 
 from ...targets.cpus import VNNI, Core, Target
 from . import tir
+from .naming import Functions
 from .tir import Expr, Pointer, T
 
 _TRIPLES: dict[str, dict[str, Any]] = {
@@ -49,45 +50,36 @@ def _as_written(function: Any, prelude: str) -> Any:
 
 
 class KernelModule:
-    """Functions that come out the same are kept once, so a network's repeated blocks share their code."""
-
     def __init__(self, target: Target, core: Core) -> None:
         self.core = core
         options = {"kind": "llvm", "mcpu": core.cpu, "cl-opt": _OPTIONS, **_TRIPLES[target.architecture]}
         if VNNI in target.features:
             options["mattr"] = ["+avx512vnni"]
         self.llvm = tvm.target.Target(options)
-        self._prefix = f"core{target.cores.index(core)}"
+        self._core_name = f"_{core.cpu.rpartition('-')[2]}" if len(target.cores) > 1 else ""
         wrapping = (_WRAPPING.format(f"<{target.lanes} x i32>", name) for name in ("add", "sub", "mul"))
         self._prelude = "\n".join([_NO_COPIES, *wrapping])
-        self._functions: dict[str, Any] = {}
-        self._by_hash: dict[int, list[str]] = {}
+        self._functions = Functions()
 
-    def add(self, function: Any, kind: str) -> str:
-        alike = self._by_hash.setdefault(tvm_ffi.structural_hash(function), [])
-        name = next((name for name in alike if tvm_ffi.structural_equal(self._functions[name], function)), None)
-        if name is None:
-            name = f"{kind}_{self._prefix}_{len(self._functions)}"
-            self._functions[name] = function
-            alike.append(name)
-        return name
+    def add(self, function: Any, stem: str) -> str:
+        return self._functions.add(function, stem + self._core_name)
 
-    def function(self, pointers: list[str], integers: int, body: Callable[..., None]) -> str:
+    def function(self, stem: str, pointers: list[str], integers: int, body: Callable[..., None]) -> str:
         """A function of pointers to the given types, and then of integers."""
         with IRBuilder() as builder, T.prim_func():
             handles = [T.arg("pointer", T.handle()) for _ in pointers]
             numbers = [T.arg("number", T.int32()) for _ in range(integers)]
             body(*map(Pointer.to, handles, pointers), *numbers)
-        return self.add(builder.get(), "stage")
+        return self.add(builder.get(), stem)
 
-    def kernel(self, body: Callable[[Expr, Expr, Expr, Expr], None]) -> str:
+    def kernel(self, stem: str, body: Callable[[Expr, Expr, Expr, Expr], None]) -> str:
         """An entry point, with the signature that the executor calls."""
         with IRBuilder() as builder, T.prim_func():
             parameters = [("args", T.handle()), ("begin", T.int32()), ("end", T.int32()), ("scratch", T.handle())]
             variables = [T.arg(*parameter) for parameter in parameters]
             with tir.llvm_definitions(_ARGUMENT):
                 body(*variables)
-        return self.add(builder.get(), "kernel")
+        return self.add(builder.get(), stem)
 
     @staticmethod
     def argument(args: Expr, number: int, dtype: str = "float32") -> Pointer:
@@ -95,7 +87,7 @@ class KernelModule:
 
     def compile(self) -> Any:
         """Without MakePackedAPI and LowerTVMBuiltin, parameters stay pointers and nothing calls TVM's runtime."""
-        functions = {name: _as_written(function, self._prelude) for name, function in self._functions.items()}
+        functions = {name: _as_written(function, self._prelude) for name, function in self._functions.by_symbol.items()}
         module = tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
         module = tirx.transform.BindTarget(self.llvm)(module)
         return tvm.get_global_func("target.build.llvm")(module, self.llvm)

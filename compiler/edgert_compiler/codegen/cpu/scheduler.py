@@ -4,27 +4,40 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..codegen.cpu import boundary, channelwise, mixing, rearrange
-from ..codegen.cpu.arithmetic import arithmetic_for
-from ..codegen.cpu.conv import DirectConv
-from ..codegen.cpu.integer_conv import DirectIntegerConv
-from ..codegen.cpu.integer_winograd import IntegerWinograd, exact_sides
-from ..codegen.cpu.pipeline import Pipeline
-from ..codegen.cpu.product import product_cost, tile_shapes
-from ..codegen.cpu.stage import Stage, Tile, ceil_div
-from ..codegen.cpu.winograd import SIDES, Winograd, suits_winograd, winograd_arithmetic
-from ..graph import nodes
-from ..graph.nodes import Conv, Graph, Import, IntegerConv, Node, Value
-from ..targets.cpus import Target
+from ...graph import nodes
+from ...graph.nodes import Conv, Graph, Import, IntegerConv, Node, Value
+from ...quantise.summation import suits_winograd
+from ...schedule.fusion import cheapest_steps
+from ...sizes import ceil_div, round_up
+from ...targets.cpus import Target
+from . import boundary, channelwise, mixing, rearrange
+from .arithmetic import arithmetic_for
+from .conv import DirectConv
+from .cost import step_cost
+from .integer_conv import DirectIntegerConv
+from .integer_winograd import IntegerWinograd, exact_sides
+from .pipeline import Pipeline
+from .product import product_cost, tile_shapes
+from .stage import Stage, Tile
+from .winograd import SIDES, Winograd, winograd_arithmetic
 
 _CHANNELWISE_CHUNK = 64  # channels, when a step is divided by channels and has no dense stage to set the chunk
 
 
 @dataclass(frozen=True)
-class Choice:
+class Schedule:
+    """How one fused step runs."""
+
     band: int
     by_chunk: bool
     tiles: tuple[Tile, ...]  # one for each node
+
+
+def split(chain: list[Node], schedules: list[Schedule]) -> Iterator[tuple[list[Node], Schedule]]:
+    start = 0
+    for schedule in schedules:
+        yield chain[start : start + len(schedule.tiles)], schedule
+        start += len(schedule.tiles)
 
 
 def channel_pitches(graph: Graph, target: Target) -> dict[Value, int]:
@@ -32,7 +45,7 @@ def channel_pitches(graph: Graph, target: Target) -> dict[Value, int]:
     readers, pitches = graph.readers(), {}
     for node in (node for node in graph.nodes if node.output.image):
         channels, size = node.output.shape[3], node.output.itemsize
-        pitch = ceil_div(channels, target.lanes) * target.lanes
+        pitch = round_up(channels, target.lanes)
         only_convolved = all(_is_dense(r) and node.output not in r.operands for r in readers[node.output])
         if isinstance(node.operation, Import) and channels < 4 and only_convolved and not node.operands:
             pitch = 4 if size == 1 else channels  # a first layer then reads a window's row in one sweep
@@ -57,7 +70,7 @@ def _winograd_sides(node: Node) -> Sequence[int]:
     return exact_sides(conv) if isinstance(conv, IntegerConv) else SIDES
 
 
-class Steps:
+class Scheduler:
     """Makes pipelines for one graph and target."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
@@ -65,12 +78,12 @@ class Steps:
         self.stage = functools.cache(self._stage)
         self.tiles = functools.cache(self._tiles)
 
-    def pipeline(self, run: list[Node], choice: Choice) -> Pipeline:
+    def pipeline(self, run: list[Node], schedule: Schedule) -> Pipeline:
         stages = [
-            self.stage(node, tile, choice.band if tile.winograd else 0)
-            for node, tile in zip(run, choice.tiles, strict=True)
+            self.stage(node, tile, schedule.band if tile.winograd else 0)
+            for node, tile in zip(run, schedule.tiles, strict=True)
         ]
-        return Pipeline(stages, choice.band, choice.by_chunk, self.pitches)
+        return Pipeline(stages, schedule.band, schedule.by_chunk, self.pitches)
 
     def _stage(self, node: Node, tile: Tile, band: int) -> Stage:
         operation, target = node.operation, self.target
@@ -119,7 +132,7 @@ class Steps:
                 ceil_div(width, side) * ceil_div(band, side),
                 winograd_arithmetic(conv, side, self.target),
             )
-            depth = ceil_div(node.sources[0].shape[3], arithmetic.channels_per_step)
+            depth = ceil_div(node.sources[0].shape[3], arithmetic.channels_per_update)
             shapes = list(tile_shapes(arithmetic, width, vectors))
             shapes.sort(key=lambda shape: (product_cost(arithmetic, shape, width, vectors, depth), shape))
             return [Tile(*shape, side) for shape in shapes]
@@ -128,7 +141,7 @@ class Steps:
         tiles = [Tile(*shape) for shape in sorted(tile_shapes(arithmetic, width, vectors))]
         return sorted(tiles, key=lambda tile: self._stage(node, tile, 0).cost())
 
-    def choices(self, run: list[Node]) -> Iterator[Choice]:
+    def schedules(self, run: list[Node]) -> Iterator[Schedule]:
         """Every band and division of the work, each with the most promising tiles."""
         tiles = tuple(self.tiles(node)[0] for node in run)
         stages = [self.stage(node, tile, 0) for node, tile in zip(run, tiles, strict=True)]
@@ -140,28 +153,36 @@ class Steps:
             else tiles
         )
         for band in self._bands(last.height):
-            yield Choice(band, False, tiles)
+            yield Schedule(band, False, tiles)
             if divisible:
-                yield Choice(band, True, chunked)
+                yield Schedule(band, True, chunked)
         for side in _winograd_sides(last.node):
             for band in (side * rows for rows in self._bands(ceil_div(last.height, side))):
                 for by_chunk in {False, len(run) == 1}:
-                    yield Choice(band, by_chunk, (*tiles[:-1], self.tiles(last.node, side, band)[0]))
+                    yield Schedule(band, by_chunk, (*tiles[:-1], self.tiles(last.node, side, band)[0]))
 
-    def alternatives(self, run: list[Node], choice: Choice) -> list[list[Tile]]:
-        """For each node, the tiles that could take the place of the one in `choice`."""
+    def ranked(self, run: list[Node]) -> list[tuple[float, Schedule]]:
+        costs = [(step_cost(self.pipeline(run, schedule), self.target), schedule) for schedule in self.schedules(run)]
+        return sorted(costs, key=lambda pair: pair[0])
+
+    def cheapest(self, chain: list[Node]) -> list[Schedule]:
+        """One for each step; the number of its tiles says how many nodes it takes."""
+        return cheapest_steps(chain, lambda run: self.ranked(run)[0])
+
+    def alternatives(self, run: list[Node], schedule: Schedule) -> list[list[Tile]]:
+        """For each node, the tiles that could take the place of the one in `schedule`."""
         return [
-            self.tiles(node, tile.winograd, choice.band * bool(tile.winograd)) if tile.pixels else [tile]
-            for node, tile in zip(run, choice.tiles, strict=True)
+            self.tiles(node, tile.winograd, schedule.band * bool(tile.winograd)) if tile.pixels else [tile]
+            for node, tile in zip(run, schedule.tiles, strict=True)
         ]
 
-    def offered(self, run: list[Node], wanted: Choice) -> Choice | None:
-        """The choice that equals `wanted`, which may come from a file, if there is one."""
-        for choice in self.choices(run) if run else ():
-            if (choice.band, choice.by_chunk) == (wanted.band, wanted.by_chunk):
-                pairs = list(zip(wanted.tiles, self.alternatives(run, choice), strict=True))
+    def offered(self, run: list[Node], wanted: Schedule) -> Schedule | None:
+        """The schedule that equals `wanted`, which may come from a file, if there is one."""
+        for schedule in self.schedules(run) if run else ():
+            if (schedule.band, schedule.by_chunk) == (wanted.band, wanted.by_chunk):
+                pairs = list(zip(wanted.tiles, self.alternatives(run, schedule), strict=True))
                 if all(tile in tiles for tile, tiles in pairs):
-                    return replace(choice, tiles=tuple(tiles[tiles.index(tile)] for tile, tiles in pairs))
+                    return replace(schedule, tiles=tuple(tiles[tiles.index(tile)] for tile, tiles in pairs))
         return None
 
     def _bands(self, height: int) -> list[int]:

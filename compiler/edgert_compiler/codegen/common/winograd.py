@@ -10,7 +10,6 @@ import numpy as np
 from ...graph.nodes import Array
 from . import tir
 from .tir import Expr
-from .vector_math import multiply_add
 
 # Small points in opposite pairs keep rounding errors low, and let neighbouring rows share their sums.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -30,7 +29,7 @@ def matrices(side: int) -> tuple[Array, Array, Array]:
     return inputs, weights, outputs
 
 
-def transform(matrix: Array, values: list[Expr | None], dtype: str, fused: MultiplyAdd = multiply_add) -> list[Expr]:
+def transform(matrix: Array, values: list[Expr | None], dtype: str, fused: MultiplyAdd) -> list[Expr]:
     """`matrix @ values`, in few operations. None stands for zero."""
     matrix, values = matrix.copy(), list(values)
     for a, b in itertools.pairwise(range(len(values))):

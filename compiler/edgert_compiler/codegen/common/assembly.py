@@ -1,0 +1,60 @@
+"""Collects a program's steps, with the memory and the kernels that they need on the CPU."""
+
+from collections.abc import Callable, Sequence
+
+from edgert.manifest import Tensor
+
+from ...graph.nodes import Graph, Value
+from ...schedule.arena import ALIGNMENT
+from ...targets.cpus import Target
+from .generic import GenericWork
+from .linker import link
+from .llvm import KernelModule
+from .memory import Memory
+from .program import Argument, DeviceCode, Kind, Program, Space, Step
+
+
+class Assembly:
+    def __init__(self, graph: Graph, target: Target, touched: list[list[Value]], pitches: dict[Value, int]) -> None:
+        """`touched` has, for each step to come, the values that it needs in the CPU's memory."""
+        self._graph, self._target, self.memory = graph, target, Memory(graph, touched, pitches)
+        self.modules = [KernelModule(target, core) for core in target.cores]
+        self.steps: list[Step] = []
+        self.scratch_size = ALIGNMENT
+        self.device: DeviceCode | None = None
+        self.tolerance: float | None = None
+        self._pixels: tuple[int, int] | None = None
+
+    def symbols(self, emit: Callable[[KernelModule], str]) -> tuple[str, ...]:
+        """Emits a kernel for each core type."""
+        return tuple(map(emit, self.modules))
+
+    def pixels(self, height: int, width: int) -> Argument:
+        """Lets the program run from a picture."""
+        self._pixels = height, width
+        return Argument(Space.PIXELS, 0, height * width * 3)
+
+    def add_generic(self, work: GenericWork) -> None:
+        arguments = tuple(map(self.memory.argument, work.values))
+        self.steps.append(Step(work.name, self.symbols(work.emit), arguments, 1, 0, generic=True))
+
+    def finish(self, input_names: Sequence[str], output_names: Sequence[str]) -> Program:
+        """Compiles and links the kernels."""
+        exports = {symbol for step in self.steps if step.kind == Kind.CPU for symbol in step.symbols}
+        return Program(
+            self._target,
+            _named(input_names, self._graph.inputs),
+            _named(output_names, self._graph.outputs),
+            tuple(self.steps),
+            link([module.compile() for module in self.modules], exports, self._target.architecture) if exports else b"",
+            bytes(self.memory.weights),
+            self.memory.arena_size,
+            self.scratch_size,
+            self._pixels,
+            self.device,
+            self.tolerance,
+        )
+
+
+def _named(names: Sequence[str], values: list[Value]) -> tuple[Tensor, ...]:
+    return tuple(Tensor(name, value.shape, value.dtype) for name, value in zip(names, values, strict=True))
