@@ -14,9 +14,11 @@ from typing import Any
 from edgert.enrolment import ALREADY_ENROLLED, enroll_photos, find_photos
 from edgert.errors import Error
 from edgert.faces.gallery import Gallery, checked_name
+from edgert.faces.orientation import Orientation
 from edgert.faces.pipeline import FacePipeline
 from edgert.faces.thresholds import suggest_threshold
-from edgert.pictures.annotation import Mark, annotate
+from edgert.faces.vetting import Candidate, objections
+from edgert.pictures.annotation import Mark, annotate, check_replaceable, save
 from edgert.pictures.picture import Picture
 
 _DEFAULTS = {"gallery": "faces.db", "detector": "detector.tar", "embedder": "embedder.tar"}
@@ -42,12 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     enroll.add_argument("--name", help="whom all the photos show")
     enroll.add_argument("--camera", metavar="SOURCE", nargs="?", const="", help="default: the one in --config, or 0")
     enroll.add_argument("--photos", type=int, default=5, help="how many to take with --camera (default: 5)")
+    enroll.add_argument("--force", action="store_true", help="enrol faces that do not seem to fit the name, too")
     identify = action("identify", _identify)
     identify.add_argument("images", metavar="IMAGE", nargs="+")
-    identify.add_argument("--threshold", type=float, help="the cosine that a match needs (default: the embedder's)")
+    identify.add_argument("--threshold", type=float, help="the cosine that a match needs (default: the gallery's)")
     identify.add_argument("--annotate", metavar="FILE", type=Path, help="write the picture with its names")
     action("list", _list)
     action("remove", _remove).add_argument("name", metavar="NAME")
+    rename = action("rename", _rename)
+    rename.add_argument("old", metavar="OLD")
+    rename.add_argument("new", metavar="NEW")
     action("threshold", _threshold)
 
 
@@ -73,19 +79,21 @@ def _enroll(args: argparse.Namespace) -> int:
         return _enroll_from_camera(args)
     photos = [photo for path in args.paths for photo in find_photos(path, args.name)]
     with _opened(args) as (pipeline, gallery):
-        outcomes = []
-        for outcome in enroll_photos(gallery, pipeline, photos):
-            outcomes.append(outcome)
-            _progress("")
-            if outcome.skipped not in (None, ALREADY_ENROLLED):
-                print(f"skipped {outcome.photo}: {outcome.skipped}", file=sys.stderr)
-            _progress(f"{len(outcomes)} of {len(photos)} photos" if len(outcomes) < len(photos) else "")
+        outcomes = list(enroll_photos(gallery, pipeline, _with_progress(photos), force=args.force))
+    orientation = Orientation()
+    for outcome in outcomes:
+        if outcome.skipped in (None, ALREADY_ENROLLED):
+            orientation.note(None)
+        else:
+            print(f"skipped {outcome.photo}: {outcome.skipped}", file=sys.stderr)
+            orientation.note(outcome.skipped.removeprefix("the face is "))
+    _advise(orientation)
     reasons = [outcome.skipped for outcome in outcomes]
     added, present = reasons.count(None), reasons.count(ALREADY_ENROLLED)
     summary = f"{added} added, {present} already enrolled, {len(photos) - added - present} skipped"
     _report(args, [{**outcome._asdict(), "photo": str(outcome.photo)} for outcome in outcomes], summary)
     if not added and not present:
-        raise Error("nobody was enrolled; each photo must show one clear face")
+        raise Error("nobody was enrolled; each photo must show one clear face, of the person whom it is named for")
     return 0
 
 
@@ -101,9 +109,12 @@ def _enroll_from_camera(args: argparse.Namespace) -> int:
     with _opened(args) as (pipeline, gallery):
         print("Look at the camera, and turn your head a little between photos.", file=sys.stderr)
         faces = []
-        for face in take_portraits(camera, pipeline, args.photos, gallery.threshold):
+        for face in take_portraits(camera, pipeline, args.photos, gallery.pair_threshold):
             faces.append(face)
             print(f"took {len(faces)} of {args.photos}", file=sys.stderr)
+        reasons = [] if args.force else objections(gallery, [Candidate(name, face.embedding) for face in faces])
+        if reason := next(filter(None, reasons), None):
+            raise Error(f"nobody was enrolled: of the camera's picture, {reason}")
         added = gallery.add(name, faces)
     _report(args, {"name": name, "added": added}, f"{added} added")
     return 0
@@ -113,15 +124,13 @@ def _identify(args: argparse.Namespace) -> int:
     """name the faces in pictures"""
     if args.annotate and len(args.images) > 1:
         raise Error("--annotate writes one picture, so give one")
-    if (
-        args.annotate
-        and args.annotate.exists()
-        and Path(args.images[0]).exists()
-        and args.annotate.samefile(args.images[0])
-    ):
-        raise Error("--annotate would overwrite the photo; give another file name")
+    if args.annotate:
+        if args.annotate.exists() and Path(args.images[0]).exists() and args.annotate.samefile(args.images[0]):
+            raise Error("--annotate would overwrite the photo; give another file name")
+        check_replaceable(args.annotate)
     Gallery(args.gallery).close()  # a mistyped path must not become an empty gallery
     reports: list[dict[str, Any]] = []
+    orientation = Orientation()
     with _opened(args) as (pipeline, gallery):
         for image in args.images:
             try:
@@ -131,17 +140,15 @@ def _identify(args: argparse.Namespace) -> int:
                 print(f"edgert: {error}", file=sys.stderr)
                 reports.append({"image": image, "error": str(error)})
                 continue
+            orientation.note(*(face.flaw for face in faces))
             found = [(face.box, gallery.identify(face)) for face in faces]
             described = [{**match._asdict(), "box": [round(value) for value in box]} for box, match in found]
             reports.append({"image": image, "faces": described})
             if args.annotate:
-                annotated = annotate(picture, [Mark(box, match.name, match.known) for box, match in found])
-                try:
-                    annotated.save(args.annotate, quality=90)
-                except (OSError, ValueError) as error:
-                    raise Error(f"cannot write {args.annotate}: {error}") from None
+                save(annotate(picture, [Mark(box, match.name, match.known) for box, match in found]), args.annotate)
             if not args.json:
                 print("\n".join(f"{image}: {line}" for line in [_line(face) for face in described] or ["no face"]))
+    _advise(orientation)
     if args.json:
         print(json.dumps(reports, indent=2))
     return int(any("error" in report for report in reports))
@@ -170,18 +177,27 @@ def _remove(args: argparse.Namespace) -> int:
     return 0
 
 
+def _rename(args: argparse.Namespace) -> int:
+    """give a person another name, or join their two names"""
+    with Gallery(args.gallery) as gallery:
+        renamed = gallery.rename(args.old, args.new)
+    _report(args, {"old": args.old, "new": args.new, "photos": renamed}, f"renamed {args.old} to {args.new}")
+    return 0
+
+
 def _threshold(args: argparse.Namespace) -> int:
     """suggest a threshold from the enrolled photos"""
     Gallery(args.gallery).close()
     with _opened(args) as (_, gallery):
-        suggestion = suggest_threshold(gallery)
+        suggestion, current = suggest_threshold(gallery), gallery.threshold
     text = (
-        f"suggested threshold: {suggestion.threshold:.2f} (now {gallery.threshold:.2f})\n"
+        f"suggested threshold: {suggestion.threshold:.2f} (now {current:.2f})\n"
         f"most alike: {' and '.join(suggestion.closest_people)}, at {suggestion.closest_similarity:.2f}\n"
         f"{suggestion.recognised:.0%} of the photos would be recognised from the same person's others\n"
-        "Use it as `identify --threshold`, or as `threshold` under [faces] in the service's configuration."
+        "Use it as `identify --threshold`, or as `threshold` under [faces] in the service's configuration.\n"
+        "A threshold that you set stays as it is, while the gallery's own rises as people are added."
     )
-    _report(args, {**suggestion._asdict(), "current": gallery.threshold}, text)
+    _report(args, {**suggestion._asdict(), "current": current}, text)
     return 0
 
 
@@ -191,6 +207,8 @@ def _opened(args: argparse.Namespace) -> Iterator[tuple[FacePipeline, Gallery]]:
         if not Path(path := getattr(args, role)).exists():
             raise Error(f"there is no {role} at {path}; give --{role}, or make one: `edgert compile {model} -o {path}`")
     options = {"threshold": args.detector_threshold, "threads": args.threads, "device": args.device}
+    if not Path(args.gallery).exists():
+        print(f"starting a new gallery, {args.gallery}", file=sys.stderr)
     pipeline = FacePipeline(args.detector, args.embedder, **options)
     with pipeline, Gallery(args.gallery, pipeline, threshold=args.threshold) as gallery:
         yield pipeline, gallery
@@ -198,6 +216,18 @@ def _opened(args: argparse.Namespace) -> Iterator[tuple[FacePipeline, Gallery]]:
 
 def _report(args: argparse.Namespace, record: object, text: str) -> None:
     print(json.dumps(record, indent=2) if args.json else text)
+
+
+def _advise(orientation: Orientation) -> None:
+    if advice := orientation.advice():
+        print(advice, file=sys.stderr)
+
+
+def _with_progress(photos: list[tuple[Path, str]]) -> Iterator[tuple[Path, str]]:
+    for done, photo in enumerate(photos):
+        _progress(f"{done} of {len(photos)} photos")
+        yield photo
+    _progress("")
 
 
 def _progress(text: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from edgert.enrolment import only_face
 from edgert.errors import Error
+from edgert.faces.orientation import Orientation
 from edgert.faces.pipeline import Face, FacePipeline
 
 from . import config
@@ -20,6 +21,7 @@ def take_portraits(settings: config.Camera, pipeline: FacePipeline, count: int, 
     """`count` clear faces of one person, who is alone in view, or as many as a video file has."""
     taken: list[Face] = []
     reason = "the camera gave no frame"
+    orientation = Orientation(settings.rotate)
     with Camera(settings) as camera:
         due = time.monotonic()
         while len(taken) < count and time.monotonic() < due + PATIENCE_SECONDS:
@@ -34,6 +36,7 @@ def take_portraits(settings: config.Camera, pipeline: FacePipeline, count: int, 
                 face = only_face(pipeline, frame.picture())
             except Error as error:
                 reason = f"of the last frame, {error}"
+                orientation.note(str(error).removeprefix("the face is "))
                 continue
             if taken and max(float(face.embedding @ earlier.embedding) for earlier in taken) < threshold:
                 continue  # somebody else may have stepped in
@@ -41,4 +44,4 @@ def take_portraits(settings: config.Camera, pipeline: FacePipeline, count: int, 
             due = frame.arrival + _PAUSE_SECONDS
             yield face
     if not taken:
-        raise Error(f"nobody was enrolled: {reason}")
+        raise Error(f"nobody was enrolled: {orientation.advice() or reason}")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import edgert
 from edgert_cli import main
 
 
@@ -58,6 +59,43 @@ def test_annotated_picture(faces, astronaut):
     changed = (np.asarray(Image.open("out.png")) != astronaut).any(axis=2)
     assert changed[y : y + height - 1, x].all() and changed[y - 8, x + 5] and not changed[y + height + 2 :].any()
     assert "overwrite" in faces("identify", "in.png", "--annotate", "./in.png", status=1).err
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+def test_only_an_annotated_picture_is_replaced(faces, orl, tmp_path, suffix):
+    photo, out, notes = (tmp_path / f"{stem}.{suffix}" for stem in ("a", "out", "notes"))
+    Image.open(orl / "s1/1.pgm").save(photo)
+    notes.write_text("no picture")
+    faces("enroll", photo, "--name", "Ada")
+    for file in photo, notes:
+        before = file.read_bytes()
+        assert "will not overwrite" in faces("identify", "--annotate", file, orl / "s1/2.pgm", status=1).err
+        assert file.read_bytes() == before
+    faces("identify", "--annotate", out, orl / "s1/2.pgm")
+    first = out.read_bytes()
+    faces("identify", "--annotate", out, orl / "s1/3.pgm")
+    assert out.read_bytes() != first
+
+
+def test_a_renamed_folder(faces, orl, tmp_path):
+    (tmp_path / "people/Ada").mkdir(parents=True)
+    shutil.copyfile(orl / "s1/1.pgm", "people/Ada/1.pgm")
+    assert "new gallery" in faces("enroll", "people").err
+    (tmp_path / "people/Ada").rename("people/Ada L")
+    assert "it shows Ada, who is enrolled; `edgert faces rename`" in faces("enroll", "people", status=1).err
+    faces("rename", "Ada", "Ada L")
+    assert faces("enroll", "people").out.startswith("0 added, 1 already enrolled")
+    assert faces("enroll", "--name", "Twin", "--force", orl / "s1/2.pgm").out.startswith("1 added")
+
+
+def test_upside_down_faces_bring_one_word_of_advice(faces, orl, monkeypatch):
+    faces("enroll", "--name", "Ada", orl / "s1/1.pgm")
+    photos, flaws, real = [orl / "s1/2.pgm", orl / "s1/3.pgm"], [], edgert.FacePipeline.__call__
+    monkeypatch.setattr(edgert.FacePipeline, "__call__", lambda *args: [real(*args)[0]._replace(flaw=flaws.pop())])
+    flaws += [None, "upside down", *["upside down"] * 4]
+    assert faces("identify", *photos).err.count("camera.rotate = 180") == 1
+    assert faces("enroll", "--name", "Ada", *photos, status=1).err.count("camera.rotate = 180") == 1
+    assert "camera.rotate" not in faces("identify", *photos).err
 
 
 def test_from_the_camera(faces, shared_data):

@@ -1,8 +1,11 @@
 import contextlib
+import json
+import shutil
 import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,16 +42,18 @@ def test_orl_people_are_named_and_strangers_are_not(embedder, bundle, pipeline, 
         seen = {
             (f"s{person}", n): faces(orl / f"s{person}/{n}.pgm")[0] for person in range(1, 21) for n in range(1, 11)
         }
+        right = 0
         for first in 1, 11:  # each half is enrolled in turn
             people = [f"s{person}" for person in range(first, first + 10)]
             for person in people:
                 assert gallery.add(person, [seen[person, n] for n in (1, 2, 3)]) == 3
             answers = {key: gallery.identify(face).name for key, face in seen.items()}
-            assert np.mean([answers[person, n] == person for person in people for n in range(4, 11)]) >= 0.97
+            right += sum(answers[person, n] == person for person in people for n in range(4, 11))
             assert {name for (person, _), name in answers.items() if name != person} == {"unknown"}
-            assert 0.45 < suggest_threshold(gallery).threshold < 0.7
+            assert gallery.threshold <= suggest_threshold(gallery).threshold < 0.7
             for person in people:
                 gallery.remove(person)
+        assert right >= 137
 
 
 def test_reasons_for_unknown(gallery, pipeline, astronaut):
@@ -118,6 +123,98 @@ def test_it_follows_other_writers_and_a_replaced_file(gallery, path, pipeline):
     with edgert.Gallery(path, pipeline) as other:
         other.add("Bo", AXES[1])
     assert [gallery.identify(AXES[axis]).name for axis in (0, 1)] == ["unknown", "Bo"]
+
+
+def gallery_of(path, pipeline, **people):
+    with edgert.Gallery(path, pipeline) as gallery:
+        for name, faces in people.items():
+            gallery.add(name, faces)
+    return path
+
+
+def test_it_follows_a_copy_with_the_same_size_date_and_change_count(gallery, path, pipeline, tmp_path):
+    gallery.add("Ada", AXES[0])
+    assert gallery.identify(AXES[0]).name == "Ada"
+    other = gallery_of(tmp_path / "other.db", pipeline, Eve=AXES[1])
+    shutil.copystat(path, other)
+    shutil.copy2(other, path)
+    assert [gallery.identify(AXES[axis]).name for axis in (0, 1)] == ["unknown", "Eve"]
+    assert gallery.people() == {"Eve": 1}
+
+
+@pytest.mark.parametrize("preallocated", [False, True])
+def test_a_slow_copy_is_neither_used_nor_spoilt(gallery, path, pipeline, tmp_path, preallocated):
+    gallery.add("Ada", AXES[0])
+    faces = np.random.default_rng(0).normal(size=(40, 128))
+    content = gallery_of(tmp_path / "other.db", pipeline, Bo=faces[:20], Cy=faces[20:]).read_bytes()
+    for length in [0, 1, *range(100, len(content), 1021)]:
+        part = content[:length].ljust(len(content) * preallocated, b"\0")
+        path.write_bytes(part)
+        with pytest.raises(edgert.Error, match="faces.db"):
+            gallery.identify(AXES[0])
+        if not preallocated:
+            with pytest.raises(edgert.Error, match="being copied"):
+                gallery.add("Di", AXES[50])
+        assert path.read_bytes() == part
+    path.write_bytes(content)
+    assert [gallery.identify(face).name for face in (AXES[0], faces[0])] == ["unknown", "Bo"]
+
+
+def test_an_empty_file_is_an_empty_gallery_that_only_a_change_writes_to(path, pipeline):
+    path.touch()
+    with edgert.Gallery(path, pipeline) as gallery:
+        assert gallery.people() == {} and not gallery.identify(AXES[0]).known and path.read_bytes() == b""
+        gallery.add("Ada", AXES[0])
+    with edgert.Gallery(path) as gallery:
+        assert gallery.people() == {"Ada": 1} and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_gallery_that_was_moved_away_is_missed(gallery, path):
+    gallery.add("Ada", AXES[0])
+    moved = path.rename(path.with_name("away ?#%20.db"))
+    for call in gallery.people, lambda: gallery.identify(AXES[0]), lambda: gallery.add("Bo", AXES[1]):
+        with pytest.raises(edgert.Error, match="moved or deleted"):
+            call()
+    with edgert.Gallery(moved) as elsewhere:
+        assert elsewhere.people() == {"Ada": 1} and not path.exists()
+    moved.rename(path)
+    assert gallery.identify(AXES[0]).name == "Ada"
+
+
+def test_format_1_gives_the_answers_that_it_gave(path, pipeline):
+    folder = Path(__file__).with_name("formats")
+    shutil.copyfile(folder / "gallery-1.db", path)
+    expected = json.loads((folder / "gallery-1.json").read_text())
+    with edgert.Gallery(path, pipeline) as gallery:
+        assert gallery.people() == expected["people"]
+        for probe in expected["probes"]:
+            assert gallery.identify(np.array(probe["embedding"], np.float32)) == pytest.approx(probe["match"], abs=1e-5)
+    assert path.read_bytes() == (folder / "gallery-1.db").read_bytes()
+
+
+def test_renaming(gallery, path):
+    gallery.add("Old Name", [AXES[0], at_cosine(0.9, 0)])
+    gallery.add("Ada L", [AXES[0], at_cosine(0.8, 0, other=9)])
+    gallery.add("Bo", AXES[1])
+    assert gallery.identify(AXES[0]).reason == "a near tie"
+    assert gallery.rename("old name", "ada") == gallery.rename("ada", "Ada") == gallery.rename("Ada L", "ADA") == 2
+    assert gallery.identify(AXES[0]).name == "Ada" and b"old name" not in path.read_bytes().lower()
+    for old, new, message in ("Ada", "Bo", "somebody else"), ("Cy", "Di", "nobody called"), ("Ada", "unknown", "name"):
+        with pytest.raises(edgert.Error, match=message):
+            gallery.rename(old, new)
+    assert gallery.people() == {"Ada": 3, "Bo": 1}
+
+
+def test_the_threshold_follows_the_gallery_unless_it_was_given(gallery, path, pipeline):
+    gallery.add("Ada", [AXES[0], at_cosine(0.61, 0, other=126)])
+    visitor = at_cosine(0.6, 0)
+    assert gallery.threshold == 0.58 and gallery.identify(visitor).known
+    for axis in range(1, 60):
+        gallery.add(f"person {axis}", AXES[axis])
+    assert gallery.identify(visitor).reason == "below the threshold"
+    assert 0.6 < gallery.threshold <= suggest_threshold(gallery).threshold < gallery.threshold + 0.01
+    with edgert.Gallery(path, pipeline, threshold=0.5) as own:
+        assert own.threshold == 0.5 and own.identify(visitor).known
 
 
 WRITER = """

@@ -17,6 +17,7 @@ from ..model import Model
 from ..preprocessing import preprocessing_for
 from .gallery_file import GalleryFile
 from .pipeline import Face, FacePipeline
+from .strangers import threshold_for
 
 UNKNOWN = "unknown"
 # For bundles that state none. It is well above the 0.3 to 0.4 that models' makers publish for one-to-one checks,
@@ -24,7 +25,7 @@ UNKNOWN = "unknown"
 DEFAULT_THRESHOLD = 0.55
 MARGIN = 0.05  # by which the best person must lead the next
 MAX_NAME_LENGTH = 100
-_SAME_PHOTO = 0.999
+SAME_PHOTO = 0.999
 _STORED = np.dtype("<f4")
 
 
@@ -50,7 +51,7 @@ class Gallery:
     """People and their face embeddings, in a SQLite file that several processes may share.
 
     With an `embedder`, the file is created if need be and is tied to that model. Without one, an existing gallery can
-    be listed and removed from.
+    be listed, renamed in and removed from.
     """
 
     def __init__(
@@ -65,10 +66,13 @@ class Gallery:
             if not isinstance(model, Model):
                 raise Error(f"a gallery's embedder is a loaded model or a FacePipeline, not {type(model).__name__}")
             preprocessing_for(model, "embed faces", "embed")
-            threshold = model.description.threshold if threshold is None else threshold
-        self.threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-        if not 0 < self.threshold <= 1:
+        if threshold is not None and not 0 < threshold <= 1:
             raise Error(f"the threshold is {threshold!r}; it is a cosine, above 0 and at most 1")
+        self._given_threshold = threshold
+        self._own_threshold: tuple[Enrolled, float] | None = None
+        stated = None if model is None else model.description.threshold
+        # The cosine from which two faces, compared with each other alone, are one person.
+        self.pair_threshold = stated or min(threshold or DEFAULT_THRESHOLD, DEFAULT_THRESHOLD)
         self._model = model
         self._file = GalleryFile(path, create=model is not None)
         self._cache: tuple[tuple[int, int], Enrolled] | None = None
@@ -78,6 +82,15 @@ class Gallery:
         except Error:
             self.close()
             raise
+
+    @property
+    def threshold(self) -> float:
+        """The cosine that a name needs: the one that was given, or else one that follows the gallery's contents."""
+        return self._threshold_among(self.enrolled())
+
+    @threshold.setter
+    def threshold(self, threshold: float) -> None:
+        self._given_threshold = threshold
 
     def add(self, name: str, faces: Face | np.ndarray | Iterable[Face | np.ndarray]) -> int:
         """Enrols one face or several as `name`, all or none. Returns how many were not already there."""
@@ -94,31 +107,21 @@ class Gallery:
             if not self._check_embedder(connection) and self._model is not None:
                 description = self._model.description
                 connection.execute("INSERT INTO embedder VALUES (?, ?)", (description.identity, description.name))
-            rows = connection.execute(
-                "SELECT name, embedding FROM faces WHERE person = ?", (name.casefold(),)
-            ).fetchall()
-            spelling = rows[0][0] if rows else name
-            held = [np.frombuffer(embedding, _STORED) for _, embedding in rows]
-            for vector in vectors:
-                if not held or (np.array(held) @ vector).max() < _SAME_PHOTO:
-                    held.append(vector)
-                    row = (name.casefold(), spelling, vector.astype(_STORED).tobytes())
-                    connection.execute("INSERT INTO faces VALUES (?, ?, ?)", row)
-        return len(held) - len(rows)
+            return _insert(connection, name, vectors)
 
     def identify(self, face: Face | np.ndarray) -> Match:
         """Who a face from the pipeline, or an embedding, is."""
         vector, flaw = self._judged(face)
         if flaw:
             return Match(UNKNOWN, None, flaw)
-        names, starts, embeddings = self.enrolled()
+        names, starts, embeddings = enrolled = self.enrolled()
         if not names:
             return Match(UNKNOWN, None, "nobody is enrolled")
         # einsum stays out of BLAS, whose threads would go on spinning while the next model runs.
         people = np.maximum.reduceat(np.einsum("ij,j->i", embeddings, vector), starts)
         best = int(people.argmax())
         similarity = min(float(people[best]), 1.0)
-        if not similarity >= self.threshold:
+        if not similarity >= self._threshold_among(enrolled):
             return Match(UNKNOWN, similarity, "below the threshold")
         if np.count_nonzero(people > similarity - MARGIN) > 1:
             return Match(UNKNOWN, similarity, "a near tie")
@@ -136,25 +139,31 @@ class Gallery:
                 "DELETE FROM faces WHERE person = ?", (checked_name(name).casefold(),)
             ).rowcount
         if not removed:
-            raise Error(f"nobody called {name!r} is enrolled; `edgert faces list` shows the names")
-        self._cache = None
-        with self._file.reading() as connection:
-            connection.execute("VACUUM")  # a page that was once split may still hold stale copies of rows
+            raise _not_enrolled(name)
+        self._scrub()
         return removed
+
+    def rename(self, old: str, new: str) -> int:
+        """Gives a person another name, which may be one that they also have. Returns how many faces they had."""
+        person, new = checked_name(old).casefold(), checked_name(new)
+        with self._file.writing() as connection:
+            moving, staying = (_faces_of(connection, key)[1] for key in (person, new.casefold()))
+            if not moving:
+                raise _not_enrolled(old)
+            if staying and (np.array(moving) @ np.array(staying).T).max() < self.pair_threshold:
+                raise Error(f"somebody else is enrolled as {new!r}; choose another name, or remove them first")
+            connection.execute("DELETE FROM faces WHERE person = ?", (person,))
+            _insert(connection, new, moving)
+        self._scrub()
+        return len(moving)
 
     def enrolled(self) -> Enrolled:
         """The current contents: the same object until this process or another changes them."""
         with self._file.reading() as connection:
-            version = self._file.version()
+            version = self._file.version(connection)
             if self._cache is None or self._cache[0] != version:
-                rows = connection.execute("SELECT name, embedding FROM faces ORDER BY person").fetchall()
                 self._check_embedder(connection)
-                starts = [row for row in range(len(rows)) if row == 0 or rows[row][0] != rows[row - 1][0]]
-                if len({len(embedding) for _, embedding in rows}) > 1:
-                    raise sqlite3.DatabaseError("its embeddings differ in length")
-                values = np.frombuffer(b"".join(embedding for _, embedding in rows), _STORED)
-                embeddings = values.reshape(len(rows), -1 if rows else 0)
-                self._cache = version, Enrolled([rows[row][0] for row in starts], np.array(starts), embeddings)
+                self._cache = version, _read(connection)
             return self._cache[1]
 
     def close(self) -> None:
@@ -165,6 +174,20 @@ class Gallery:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _threshold_among(self, enrolled: Enrolled) -> float:
+        if self._given_threshold is not None:
+            return self._given_threshold
+        own = self._own_threshold
+        if own is None or own[0] is not enrolled:
+            names, starts, embeddings = enrolled
+            own = self._own_threshold = enrolled, threshold_for(len(names), starts, embeddings, self.pair_threshold)
+        return own[1]
+
+    def _scrub(self) -> None:
+        self._cache = self._own_threshold = None
+        with self._file.reading() as connection:
+            connection.execute("VACUUM")  # a page that was once split may still hold stale copies of rows
 
     def _judged(self, face: Face | np.ndarray) -> tuple[np.ndarray, str | None]:
         """The face's unit vector, and why it is of no use."""
@@ -183,6 +206,8 @@ class Gallery:
     def _check_embedder(self, connection: sqlite3.Connection) -> bool:
         """Refuses another model's gallery. Returns whether it is tied to a model yet."""
         row = connection.execute("SELECT identity, name FROM embedder").fetchone()
+        if row and not all(isinstance(text, str) for text in row):
+            raise sqlite3.DatabaseError("it names no embedder")
         if row and self._model is not None and row[0] != self._model.description.identity:
             description = self._model.description
             raise Error(
@@ -191,6 +216,44 @@ class Gallery:
                 "the same preprocessing, or enrol the photos into a new gallery"
             )
         return row is not None
+
+
+def _read(connection: sqlite3.Connection) -> Enrolled:
+    rows = connection.execute("SELECT name, embedding FROM faces ORDER BY person").fetchall()
+    # A copy that fills a file of the final size leaves, until it is done, rows of zeros or of the former gallery.
+    if not all(isinstance(name, str) and isinstance(embedding, bytes) for name, embedding in rows):
+        raise sqlite3.DatabaseError("it has blank rows")
+    lengths = {len(embedding) for _, embedding in rows}
+    if len(lengths) > 1 or any(length % _STORED.itemsize for length in lengths):
+        raise sqlite3.DatabaseError("its embeddings differ in length")
+    values = np.frombuffer(b"".join(embedding for _, embedding in rows), _STORED)
+    embeddings = values.reshape(len(rows), -1 if rows else 0)
+    if not np.allclose(np.einsum("ij,ij->i", embeddings, embeddings), 1, atol=1e-3):
+        raise sqlite3.DatabaseError("its embeddings are not unit vectors")
+    starts = [row for row in range(len(rows)) if row == 0 or rows[row][0] != rows[row - 1][0]]
+    return Enrolled([rows[row][0] for row in starts], np.array(starts, int), embeddings)
+
+
+def _faces_of(connection: sqlite3.Connection, person: str) -> tuple[str | None, list[np.ndarray]]:
+    """How the person's name is spelt, and their embeddings."""
+    rows = connection.execute("SELECT name, embedding FROM faces WHERE person = ?", (person,)).fetchall()
+    return rows[0][0] if rows else None, [np.frombuffer(embedding, _STORED) for _, embedding in rows]
+
+
+def _insert(connection: sqlite3.Connection, name: str, vectors: list[np.ndarray]) -> int:
+    """Stores those that the person does not have yet, and returns their number."""
+    spelling, held = _faces_of(connection, name.casefold())
+    before = len(held)
+    for vector in vectors:
+        if not held or (np.array(held) @ vector).max() < SAME_PHOTO:
+            held.append(vector)
+            row = (name.casefold(), spelling or name, vector.astype(_STORED).tobytes())
+            connection.execute("INSERT INTO faces VALUES (?, ?, ?)", row)
+    return len(held) - before
+
+
+def _not_enrolled(name: str) -> Error:
+    return Error(f"nobody called {name!r} is enrolled; `edgert faces list` shows the names")
 
 
 def checked_name(name: str) -> str:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import Error
 from .gallery import Gallery
+from .strangers import owners, threshold_for
 
 _HEADROOM = 0.05  # strangers outnumber the people enrolled, so some will come closer than any of them
-_PEOPLE_TO_LOWER = 20  # fewer people say too little about strangers to justify a looser threshold
 _HIGHEST = 0.9
 _ROWS_AT_ONCE = 256
 
@@ -23,11 +24,14 @@ class Suggestion(NamedTuple):
 
 
 def suggest_threshold(gallery: Gallery) -> Suggestion:
-    """A threshold halfway between the most alike two people and the weakest matches of one person."""
+    """A threshold halfway between the most alike two people and the weakest matches of one person.
+
+    It is never below the one that the gallery sets by itself, which holds the rate of false names.
+    """
     names, starts, embeddings = gallery.enrolled()
     if len(names) < 2 or len(embeddings) == len(names):
         raise Error("a suggestion needs at least two people, one of them with two photos; enrol more")
-    person = np.repeat(np.arange(len(names)), np.diff(starts, append=len(embeddings)))
+    person = owners(starts, len(embeddings))
     own, other, nearest = [], [], []
     for first in range(0, len(embeddings), _ROWS_AT_ONCE):
         similarities = embeddings[first : first + _ROWS_AT_ONCE] @ embeddings.T
@@ -45,10 +49,9 @@ def suggest_threshold(gallery: Gallery) -> Suggestion:
     if closest + _HEADROOM > _HIGHEST:
         raise Error(
             f"{pair[0]} and {pair[1]} have faces {closest:.2f} alike, which no threshold separates; if a photo is "
-            "under the wrong name, remove that person and enrol them again"
+            "under the wrong name, remove that person and enrol them again; `edgert faces rename` joins two names"
         )
     threshold = max((closest + float(np.percentile(genuine, 5))) / 2, closest + _HEADROOM)
-    if len(names) < _PEOPLE_TO_LOWER:
-        threshold = max(threshold, gallery.threshold)
-    threshold = round(threshold, 2)
+    lowest = threshold_for(len(names), starts, embeddings, gallery.pair_threshold)
+    threshold = max(round(threshold, 2), math.ceil(round(100 * lowest, 6)) / 100)
     return Suggestion(threshold, pair, closest, float((genuine >= threshold).mean()))

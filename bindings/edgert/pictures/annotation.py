@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from ..errors import Error
 from .picture import Picture
 
 _KNOWN, _UNKNOWN, _TEXT = (61, 220, 151), (255, 184, 77), (16, 20, 24)
+_SIGNATURE = "edgert annotation"  # in the EXIF tag Software
 
 
 class Mark(NamedTuple):
@@ -40,6 +42,30 @@ def annotate(picture: Picture, marks: Iterable[Mark], longest_side: int | None =
         draw.rectangle((x, y, x + label_width, y + label_height), fill=color)
         draw.text((x + 2 * line, y + line // 2), text, fill=_TEXT, font=font)
     return image
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses a file with anything in it but a picture that `save` wrote."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    try:
+        with Image.open(path) as image:
+            signed = image.getexif().get(ExifTags.Base.Software) == _SIGNATURE
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        signed = False
+    if not signed:
+        raise Error(f"will not overwrite {path}, which is not marked as edgert's own; give a new .jpg or .png name")
+
+
+def save(image: Image.Image, path: Path) -> None:
+    """Writes an annotated picture, marked as one that may be replaced."""
+    check_replaceable(path)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _SIGNATURE
+    try:
+        image.save(path, quality=90, exif=exif)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write {path}: {error}") from None
 
 
 @lru_cache(maxsize=32)
