@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edgert.errors import Error
+from edgert.faces.gallery import UNKNOWN
 
 from .recognisers import Sighting
 
@@ -20,7 +21,7 @@ Event = dict[str, Any]
 
 
 def describe(sighting: Sighting, camera: str) -> Event:
-    return {
+    event = {
         "time": datetime.now().astimezone().isoformat(timespec="milliseconds"),
         "camera": camera,
         "event_type": sighting.kind,  # the key that Home Assistant's event entities read
@@ -28,6 +29,8 @@ def describe(sighting: Sighting, camera: str) -> Event:
         "score": None if sighting.score is None else round(sighting.score, 3),
         "box": sighting.box and [round(value) for value in sighting.box],
     }
+    # Automations take any name but "unknown" for a resident's.
+    return event if sighting.kind else {**event, "event_type": "unclear", "name": UNKNOWN, "reason": sighting.name}
 
 
 class JsonLines:

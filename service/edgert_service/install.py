@@ -91,9 +91,8 @@ def _check(config: Config, installed_gallery: Path) -> None:
     with ExitStack() as resources:
         if config.faces:
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()), "faces.db")
-            gallery = next(
-                path for path in (installed_gallery, config.faces.gallery, scratch) if path.exists() or path is scratch
-            )
+            scratch.touch()
+            gallery = next(path for path in (installed_gallery, config.faces.gallery, scratch) if path.exists())
             config = dataclasses.replace(config, faces=dataclasses.replace(config.faces, gallery=gallery))
         open_recogniser(config, resources)
 

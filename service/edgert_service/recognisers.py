@@ -8,8 +8,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from edgert.errors import Error
 from edgert.faces.gallery import Enrolled, Gallery
-from edgert.faces.pipeline import FacePipeline
+from edgert.faces.orientation import Orientation
+from edgert.faces.pipeline import Face, FacePipeline
 from edgert.model import Model, load
 from edgert.pictures.picture import Picture
 from edgert.preprocessing import preprocessing_for
@@ -20,10 +22,16 @@ log = logging.getLogger(__name__)
 
 Box = tuple[float, float, float, float]
 
+# Of 255, for a face's brighter parts. Below the first, sensor noise can make a resident look like anybody; below the
+# second, it can take a resident a little under the threshold.
+_DARK, _DIM = 80, 128
+_NEAR_MISS = 0.15
+_FACES_TO_ADVISE = 5
+
 
 class Sighting(NamedTuple):
-    kind: str | None  # "known", "unknown" or "label"; None if it is too unclear to count for anything
-    name: str
+    kind: str | None  # "known", "unknown" or "label"; None if it is too unclear to say
+    name: str  # without a kind, why it is unclear
     score: float | None
     box: Box | None = None
     embedding: np.ndarray | None = None
@@ -32,6 +40,7 @@ class Sighting(NamedTuple):
 class Recogniser(Protocol):
     kinds: tuple[str, ...]
     threshold: float  # the cosine from which two embeddings are one person
+    problem: str | None  # why it can recognise nothing for now
 
     def __call__(self, picture: Picture) -> list[Sighting]: ...
 
@@ -40,34 +49,72 @@ class Recogniser(Protocol):
 
 
 class FaceRecogniser:
-    kinds: tuple[str, ...] = ("known", "unknown")
+    """Names nobody while the gallery cannot be read, since the file on its way may have had them removed."""
 
-    def __init__(self, pipeline: FacePipeline, gallery: Gallery) -> None:
+    kinds: tuple[str, ...] = ("known", "unknown", "unclear")
+
+    def __init__(self, pipeline: FacePipeline, gallery: Gallery, rotate: int) -> None:
         self._pipeline, self._gallery = pipeline, gallery
         self._enrolled: Enrolled | None = None
-        self.threshold = gallery.threshold
+        self._orientation = Orientation(rotate)
+        self.threshold = gallery.pair_threshold
+        self.problem: str | None = None
 
     def __call__(self, picture: Picture) -> list[Sighting]:
-        sightings = []
-        for face in self._pipeline(picture):
-            if face.flaw:
-                sightings.append(Sighting(None, face.flaw, None, face.box))
-            else:
-                match = self._gallery.identify(face)
-                kind = "known" if match.known else "unknown"
-                sightings.append(Sighting(kind, match.name, match.similarity, face.box, face.embedding))
-        return sightings
+        faces = self._pipeline(picture)
+        self._orientation.note(*(face.flaw for face in faces))
+        if advice := self._orientation.advice(_FACES_TO_ADVISE):
+            log.warning("%s", advice)
+        return [self._sighting(picture, face) for face in faces]
 
     def changed(self) -> bool:
-        before, self._enrolled = self._enrolled, self._gallery.enrolled()
-        if before is not self._enrolled:
+        before = self._enrolled
+        try:
+            self._enrolled, self.problem = self._gallery.enrolled(), None
+        except Error as error:
+            self._lose_gallery(error)
+        if self._enrolled and self._enrolled is not before:
             log.info("people in the gallery: %d", len(self._enrolled.names))
-        return before is not self._enrolled
+        return self._enrolled is not before
+
+    def _sighting(self, picture: Picture, face: Face) -> Sighting:
+        unclear = Sighting(None, face.flaw or "the gallery cannot be read", None, face.box, face.embedding)
+        if face.flaw or self.problem:
+            return unclear
+        try:
+            match = self._gallery.identify(face)
+            if not match.known and match.similarity is not None:
+                near_miss = match.similarity >= self._gallery.threshold - _NEAR_MISS
+                if _brightness(picture, face.box) < (_DIM if near_miss else _DARK):
+                    return unclear._replace(name="too dark")
+        except Error as error:
+            self._lose_gallery(error)
+            return unclear
+        if not np.isfinite(face.embedding).all():
+            return unclear._replace(name=str(match.reason))
+        return Sighting("known" if match.known else "unknown", match.name, match.similarity, face.box, face.embedding)
+
+    def _lose_gallery(self, error: Error) -> None:
+        if not self.problem:
+            log.warning("naming nobody for now: %s", error)
+        self._enrolled, self.problem = None, str(error)
+
+
+def _brightness(picture: Picture, box: Box) -> int:
+    """The level that a tenth of the middle of a face exceeds, in its brightest colour."""
+    x, y, width, height = box
+    left, top = max(x + width / 4, 0), max(y + height / 4, 0)
+    right, bottom = min(x + width * 3 / 4, picture.width), min(y + height * 3 / 4, picture.height)
+    if left >= right or top >= bottom:
+        return 0
+    levels = np.sort(picture.resize((8, 8), (left, top, right, bottom)).max(axis=2), axis=None)
+    return int(levels[len(levels) * 9 // 10])
 
 
 class Classifier:
     kinds: tuple[str, ...] = ("label",)
     threshold = 1.0
+    problem: str | None = None
 
     def __init__(self, model: Model, min_score: float) -> None:
         preprocessing_for(model, "classify", "classify")
@@ -91,13 +138,15 @@ def open_faces(faces: Faces, runtime: Runtime, resources: ExitStack) -> tuple[Fa
             device=runtime.device,
         )
     )
+    if not faces.gallery.exists():
+        log.warning("there is no gallery at %s; starting a new one, so everybody is unknown", faces.gallery)
     return pipeline, resources.enter_context(Gallery(faces.gallery, pipeline, threshold=faces.threshold))
 
 
 def open_recogniser(config: Config, resources: ExitStack) -> Recogniser:
     """Loads the bundles, which runs their samples."""
     if config.faces:
-        return FaceRecogniser(*open_faces(config.faces, config.runtime, resources))
+        return FaceRecogniser(*open_faces(config.faces, config.runtime, resources), config.camera.rotate)
     assert config.classify
     model = load(config.classify.bundle, threads=config.runtime.threads, device=config.runtime.device)
     return Classifier(resources.enter_context(model), config.classify.min_score)

@@ -13,7 +13,7 @@ from .config import Config
 from .events import Event, JsonLines, describe
 from .motion import MotionGate
 from .notify import Notifier
-from .recognisers import open_recogniser
+from .recognisers import Sighting, open_recogniser
 from .sources import Frame
 from .status import Status
 from .visits import STRANGER_FACTOR, Visits
@@ -46,18 +46,38 @@ class _Service:
         if broker:
             resources.enter_context(broker)
         resources.enter_context(self.camera)
+        self._reopenings = 0
+
+    def state(self) -> str:
+        camera = self.camera
+        doing = f"{'watching' if camera.frames else 'opening'} {camera.source.name}"
+        return camera.problem or self._recognise.problem or doing
 
     def handle(self, frame: Frame) -> None:
         if self._recognise.changed():
             self._visits.forget_names()
             self._gate.wake()
         start = time.monotonic()
-        if not self._gate.admits(frame.brightness):
-            self._visits.hold(frame.arrival)
+        if self._gate.admits(frame.brightness):
+            arrivals = self._visits.update(self._recognise(frame.picture()), frame.arrival)
+            self._status.show(frame, self._visits.marks(), time.monotonic() - start)
+        else:
+            arrivals = self._visits.hold(frame.arrival)
             self._status.show(frame, self._visits.marks(), None)
-            return
-        arrivals = self._visits.update(self._recognise(frame.picture()), frame.arrival)
-        self._status.show(frame, self._visits.marks(), time.monotonic() - start)
+        self._announce(arrivals)
+
+    def notice_outage(self) -> None:
+        if self._reopenings != self.camera.reopenings:
+            self._reopenings = self.camera.reopenings
+            self.lose_sight()
+
+    def lose_sight(self) -> None:
+        """Whoever is in the next frame may be somebody else, even if nothing seems to have moved."""
+        self._announce(self._visits.interrupt())
+        self._status.clear_marks()
+        self._gate.wake()
+
+    def _announce(self, arrivals: list[Sighting]) -> None:
         for sighting in arrivals:
             event = describe(sighting, self._name)
             for publish in self._outputs:
@@ -79,8 +99,10 @@ def serve(config: Config) -> None:
                 frame = camera.take(_POLL_SECONDS)
             except EOFError:
                 log.info("%s has ended", camera.source.name)
+                service.lose_sight()
                 return
-            notifier.status(camera.problem or f"{'watching' if camera.frames else 'opening'} {camera.source.name}")
+            service.notice_outage()
+            notifier.status(service.state())
             if frame:
                 service.handle(frame)
                 notifier.progress()

@@ -61,6 +61,10 @@ class Status:
             self._analysis.observe(analysis_seconds)
             self._age.observe(now - frame.arrival)
 
+    def clear_marks(self) -> None:
+        if self._view:
+            self._view = self._view[0], []
+
     def publish(self, event: Event) -> None:
         self._events.appendleft(event)
         self._visits.labels(event["event_type"]).inc()

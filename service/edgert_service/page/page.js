@@ -20,8 +20,8 @@ function showEvents(events) {
   element("events").replaceChildren();
   for (const event of events) {
     const row = child(element("events"), "li", event.event_type, "");
-    child(row, "bdi", "name", event.name);
-    child(row, "span", "score", event.event_type === "unknown" ? "" : event.score.toFixed(2));
+    child(row, "bdi", "name", event.reason ? `unclear: ${event.reason}` : event.name);
+    child(row, "span", "score", event.name === "unknown" ? "" : event.score.toFixed(2));
     child(row, "time", "", new Date(event.time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" }));
   }
 }

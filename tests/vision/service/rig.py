@@ -115,13 +115,13 @@ class Service:
             response = connection.getresponse()
             return response.status, response.read()
 
-    def metric(self, name):
-        families = text_string_to_metric_families(self.get("/metrics")[1].decode())
+    def metric(self, name, **headers):
+        families = text_string_to_metric_families(self.get("/metrics", **headers)[1].decode())
         return next(sample.value for family in families for sample in family.samples if sample.name == f"edgert_{name}")
 
-    def wait_until_idle(self):
-        idle = self.metric("idle_frames_total")
-        eventually(lambda: self.metric("idle_frames_total") >= idle + 5)
+    def wait_until_idle(self, **headers):
+        idle = self.metric("idle_frames_total", **headers)
+        eventually(lambda: self.metric("idle_frames_total", **headers) >= idle + 5)
 
 
 class Broker:

@@ -2,7 +2,9 @@ import json
 import signal
 import time
 
+import numpy as np
 import pytest
+from PIL import Image, ImageFilter
 
 from edgert_service import config
 from edgert_service import mqtt
@@ -34,6 +36,19 @@ def test_home_assistant_over_tls(service, broker, photos):
     broker.listen()
     eventually(lambda: broker.heard(AVAILABILITY) == ["offline"] and len(broker.heard(DISCOVERY)) == 2)
     assert not broker.heard(EVENTS) and "hunter2" not in service.log()
+
+
+def test_an_unclear_visitor_reaches_every_output(service, broker, astronaut):
+    service.show(np.asarray(Image.fromarray(astronaut).filter(ImageFilter.GaussianBlur(4))))
+    service.start(more=broker.section()).ready()
+    eventually(lambda: broker.heard(AVAILABILITY) == ["online"])
+    service.wait_until_idle()
+    service.show(None)
+    (event,) = map(json.loads, eventually(lambda: broker.heard(EVENTS)))
+    assert [event[key] for key in ("event_type", "name", "score", "reason")] == ["unclear", "unknown", None, "blurred"]
+    assert json.loads(broker.heard(DISCOVERY)[0])["event_types"] == ["known", "unknown", "unclear"]
+    eventually(lambda: b'edgert_events_total{event_type="unclear"} 1' in service.get("/metrics")[1])
+    assert service.events() == json.loads(service.get("/status.json")[1])["events"] == [event]
 
 
 def test_a_frozen_dead_or_restarted_broker(service, broker, photos, astronaut):

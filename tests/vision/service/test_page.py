@@ -3,7 +3,9 @@ import contextlib
 import os
 import socket
 
+import numpy as np
 import pytest
+from PIL import Image, ImageFilter
 from selenium import webdriver
 
 import edgert
@@ -48,6 +50,13 @@ def test_the_page_in_chromium(service, pipeline, astronaut):
         service.show(astronaut)
         assert eventually(lambda: text("#events .name")) == name
         eventually(lambda: green_pixels() > 500)
+        service.show(None)
+        eventually(lambda: green_pixels() == 0)
+        service.wait_until_idle(Authorization=f"Bearer {TOKEN}")
+        service.show(np.asarray(Image.fromarray(astronaut).filter(ImageFilter.GaussianBlur(4))))
+        service.wait_until_idle(Authorization=f"Bearer {TOKEN}")
+        service.show(None)
+        assert eventually(lambda: text("#events .unclear .name")) == "unclear: blurred"
         assert text("#events img") is None and browser.get_log("browser") == []
         service.stop()
         eventually(lambda: text("#state") == "service unreachable")

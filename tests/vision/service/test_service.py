@@ -62,6 +62,21 @@ def test_visits_idling_and_enrolment_while_running(service, photos, astronaut):
     assert set(service.folder.iterdir()) == files and not camera_processes(service)
 
 
+def test_a_gallery_that_is_copied_slowly_names_nobody_meanwhile(service, photos):
+    path = service.folder / "faces.db"
+    content = path.read_bytes()
+    service.start('source = "rpicam"\nfps = 30').ready()
+    path.write_bytes(content[:5000])
+    eventually(lambda: any("being copied" in line for line in service.news))
+    service.show(photos / "a/2.jpg")
+    analysed = service.metric("analysis_seconds_count")
+    eventually(lambda: service.metric("analysis_seconds_count") > analysed + 8)
+    assert service.names() == []
+    path.write_bytes(content)
+    eventually(lambda: service.names() == ["Ann"])
+    assert service.log().count("naming nobody") == 1
+
+
 def test_a_missing_or_stalled_camera_is_reopened(service, photos):
     (service.folder / "unplugged").touch()
     service.start('source = "rpicam"\nstall_seconds = 1')

@@ -1,6 +1,7 @@
 """When frames become events, on a clock that the test sets."""
 
 import numpy as np
+import pytest
 
 from edgert_service.motion import MotionGate
 from edgert_service.recognisers import Sighting
@@ -28,6 +29,7 @@ def test_one_event_once_three_frames_agree():
 def test_stray_matches_give_no_event():
     assert events([[face("Ann")]] * 2 + [[]] * 50 + [[face("Ann")]] * 2) == []
     assert events([[face("Ann")], [face("Bo")], [face("Cy")]] * 20) == []
+    assert events([[face("Ann")], [face("Bo")], [face("Cy")]] * 50) == [(100, "unknown")]
 
 
 def test_a_visit_ends_only_after_the_gap():
@@ -45,11 +47,83 @@ def test_standing_still_keeps_a_visit_open():
 def test_a_known_person_at_a_bad_angle_is_no_stranger():
     doubtful = [[face("unknown")]]
     assert events(doubtful * 8 + [[face("Ann")]] * 3 + doubtful * 50 + [[UNCLEAR]] * 50) == [(10, "Ann")]
-    assert events([[UNCLEAR]] * 100) == []
 
 
 def test_somebody_else_in_the_same_place_does_not_inherit_the_name():
     assert events([[face("Ann")]] * 5 + [[face("unknown", who=1)]] * 20) == [(2, "Ann"), (16, "unknown")]
+
+
+def test_two_seconds_are_enough_for_a_stranger():
+    assert events([[face("unknown")]] * 4 + [[]] * 20, period=0.5) == [(3, "unknown")]
+
+
+def test_somebody_who_is_never_clear_is_reported_once_on_leaving_or_after_ten_seconds():
+    assert events([[UNCLEAR]] * 500) == [(100, "blurred")]
+    assert events(([[UNCLEAR]] * 4 + [[]] * 10) * 3, period=0.5) == [(8, "blurred")]
+    assert events([[face("unknown")]] * 5 + [[]] * 50, period=0.125) == [(21, "seen too briefly")]
+    assert events([[UNCLEAR]] + [[]] * 50) == []
+    visits = Visits(frames=3, gap=30, threshold=0.55)
+    assert not visits.update([UNCLEAR], 0) and visits.hold(10) == [UNCLEAR] and not visits.interrupt()
+
+
+def test_an_unclear_face_is_a_residents_only_if_it_never_left_the_view():
+    ann, blur, nobody = [[face("Ann")]] * 5, [[UNCLEAR]] * 5, [[]] * 10
+    assert events(blur + ann + blur * 50 + nobody * 3) == [(7, "Ann")]
+    assert events(ann + nobody + blur + ann + nobody * 3) == [(2, "Ann")]
+    assert [name for _, name in events(ann + nobody + blur + nobody * 3)] == ["Ann", "blurred"]
+
+
+NAMES = ["Ann", "Bo", "Cy", *["unknown"] * 30]
+
+
+def random_script(random, fps):
+    """Frames as (time, {place: (person, clear)}), or (time, None) for an outage. Each person comes once."""
+    waiting, places, now = list(random.permutation(8)) + list(range(8, len(NAMES))), {}, 0.0
+    for _ in range(12):
+        if random.random() < 0.15:
+            yield now, None
+            now += random.uniform(0.3, 8)
+        for place in 0, 1:
+            step = random.choice(["stay", "swap", "leave"], p=[0.4, 0.4, 0.2])
+            if step == "leave":
+                places.pop(place, None)
+            elif step == "swap":
+                places[place] = waiting.pop(0)
+        view = {place: (person, random.random() < 0.7) for place, person in places.items()}
+        for _ in range(max(round(random.choice([0.3, 1, 2, 2, 2.4]) * fps), 1)):
+            yield now + random.uniform(0, 0.1 / fps), view
+            now += 1 / fps
+
+
+@pytest.mark.parametrize("fps", [2, 4, 15])
+def test_random_arrivals_swaps_blur_and_outages(fps):
+    axes, clear_visitors = np.eye(128), 0
+    for seed in range(40):
+        random = np.random.default_rng([fps, seed])
+        visits, announced = Visits(frames=3, gap=120, threshold=0.58), []
+        runs, owed = {}, set()
+        for now, view in random_script(random, fps):
+            if view is None:
+                announced += visits.interrupt()
+                runs = {}
+                continue
+            sightings = []
+            for place, (person, clear) in view.items():
+                # Different people are 0.45 alike, one person's frames 0.8 or 1, and all blurred faces the same.
+                embedding = 0.67 * axes[127] + 0.6 * axes[person] + 0.437 * axes[50 + person + 38 * random.integers(2)]
+                box = (150 * place + random.uniform(-10, 10), 0, 100, 100 + person)  # the height tells who it is
+                seen = face(NAMES[person])._replace(box=box, embedding=embedding)
+                sightings.append(seen if clear else UNCLEAR._replace(box=box, embedding=axes[127]))
+            announced += visits.update(sightings, now)
+            for mark in visits.marks():
+                assert not mark.known or mark.text.split()[0] == NAMES[mark.box[3] - 100], seed
+            runs = {person: runs.get(person, 0) + 1 for person, clear in view.values() if clear}
+            owed |= {person for person, frames in runs.items() if frames >= 2 * fps}
+        named = [(seen.box[3] - 100, seen.name) for seen in announced + visits.interrupt() if seen.kind]
+        assert all(name == NAMES[person] for person, name in named), seed
+        assert len(named) == len(dict(named)) and owed <= dict(named).keys(), seed
+        clear_visitors += len(owed)
+    assert clear_visitors > 150
 
 
 def test_each_stranger_is_reported_once():

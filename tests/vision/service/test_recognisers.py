@@ -1,0 +1,53 @@
+"""Real faces through the recogniser and visits, on a clock that the test sets."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import edgert
+from edgert.pictures.picture import Picture
+from edgert_service.recognisers import FaceRecogniser
+from edgert_service.visits import Visits
+
+
+@pytest.fixture
+def gallery(pipeline, orl, tmp_path):
+    with edgert.Gallery(tmp_path / "faces.db", pipeline) as opened:
+        opened.add("s2", [pipeline(orl / f"s2/{n}.pgm")[0] for n in (1, 2, 3)])
+        yield opened
+
+
+@pytest.mark.parametrize("pause", [0, 2])
+def test_a_stranger_who_takes_a_residents_place(pipeline, gallery, orl, pause):
+    recognise, visits = FaceRecogniser(pipeline, gallery, 0), Visits(frames=3, gap=30, threshold=0.58)
+    resident, stranger = (
+        [recognise(Picture(orl / f"{who}/{n}.pgm")) for n in photos]
+        for who, photos in (("s2", (5, 7, 6, 4)), ("s20", (7, 8, 5, 7)))  # the two at their most alike
+    )
+    announced, shown = [], []
+    for index, frame in enumerate(resident + [[]] * pause + stranger):
+        announced += [seen.name for seen in visits.update(frame, index / 2)]
+        shown += [mark.known for mark in visits.marks()]
+    assert announced == ["s2", "unknown"] and shown == [False] * 2 + [True] * 2 + [False] * 4
+
+
+def test_a_resident_in_dim_light_is_no_stranger(pipeline, gallery, orl):
+    recognise, random = FaceRecogniser(pipeline, gallery, 0), np.random.default_rng(0)
+    kinds = []
+    for person in range(3, 9):
+        gallery.add(f"s{person}", pipeline(orl / f"s{person}/1.pgm"))
+        photo = np.asarray(Image.open(orl / f"s{person}/5.pgm").convert("RGB"))
+        for gain, noise in (0.3, 8), (0.2, 5), (0.12, 3):
+            dim = (gain * photo + random.normal(0, noise, (*photo.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+            kinds += [seen.kind for seen in recognise(Picture(dim))]
+    assert None in kinds and "unknown" not in kinds
+
+
+@pytest.mark.parametrize(("first", "times"), [("upside down", 1), (None, 0)])
+def test_an_upside_down_camera_is_pointed_out_once(pipeline, gallery, orl, caplog, first, times):
+    picture = Picture(orl / "s2/4.pgm")
+    (face,), flaws = pipeline(picture), ["upside down"] * 20 + [first]
+    recognise = FaceRecogniser(lambda _: [face._replace(flaw=flaws.pop())], gallery, 90)
+    while flaws:
+        recognise(picture)
+    assert caplog.text.count("camera.rotate = 270") == times
