@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from edgert_service import config
-from edgert_service import mqtt
+from edgert_service import config, mqtt
 from vision.service.rig import eventually
 
 EVENTS, AVAILABILITY, DISCOVERY = "edgert/door/event", "edgert/door/availability", "homeassistant/+/+/+/config"
