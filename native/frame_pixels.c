@@ -2,15 +2,13 @@
 
 #include "vectors.h"
 
-/* A YUV range's factors, in 4096ths. From samples less 128, times 256, they give RGB in 32nds of a level. */
+/* The factors for Y are in 16384ths, and for chroma in 8192nds, so that all products are in 64ths of a level. */
 typedef struct yuv_range {
-    uint8_t black;
-    int16_t middle; /* the grey that a Y of 128 stands for, and half a level for rounding */
+    uint8_t black; /* a lower Y counts as this, as in OpenCV */
     int16_t y, v_to_red, u_to_green, v_to_green, u_to_blue;
 } yuv_range;
 
-static const yuv_range LIMITED = {16, 4188, 4768, 6537, -1602, -3330, 8266}; /* OpenCV's, who also clamps Y at black */
-static const yuv_range FULL = {0, 4112, 4096, 5743, -1410, -2925, 7258};
+static const yuv_range RANGES[] = {{16, 19071, 13074, -3203, -6660, 16531}, {0, 16384, 11485, -2819, -5850, 14516}};
 
 /* For each format and plane, the bytes that two pixels of a row take. */
 static const uint8_t PAIR_BYTES[][3] = {
@@ -19,7 +17,7 @@ static const uint8_t PAIR_BYTES[][3] = {
 };
 
 static const uint8_t *address(const frame *source, int plane, int even_x, int y) {
-    size_t row = (size_t)(plane == 0 ? y : y / 2), pairs = (size_t)even_x / 2;
+    size_t row = (size_t)y >> (plane > 0), pairs = (size_t)even_x / 2;
     return source->planes[plane] + row * source->strides[plane] + pairs * PAIR_BYTES[source->format][plane];
 }
 
@@ -28,67 +26,67 @@ typedef struct tint {
     word_pair red, green, blue;
 } tint;
 
-INLINE tint tint_of(words u, words v, yuv_range range) {
-    u ^= INT16_MIN;
-    v ^= INT16_MIN;
-    words red = multiply_high(v, repeat(range.v_to_red)) + range.middle;
-    words green =
-        multiply_high(u, repeat(range.u_to_green)) + multiply_high(v, repeat(range.v_to_green)) + range.middle;
-    words blue = multiply_high(u, repeat(range.u_to_blue)) + range.middle;
-    return (tint){interleave(red, red), interleave(green, green), interleave(blue, blue)};
+/* The samples are in the words' high bytes. */
+INLINE tint tint_of(unsigned_words u_samples, unsigned_words v_samples, yuv_range range) {
+    words u = (words)u_samples ^ INT16_MIN, v = (words)v_samples ^ INT16_MIN;
+    return (tint){doubled(multiply_high(v, repeat(range.v_to_red))),
+                  doubled(multiply_high(u, repeat(range.u_to_green)) + multiply_high(v, repeat(range.v_to_green))),
+                  doubled(multiply_high(u, repeat(range.u_to_blue)))};
 }
 
 INLINE void store_tinted(uint8_t *rgb, bytes luma, tint added, yuv_range range) {
-    word_pair y = widen(maximum(luma, (bytes){0} + range.black) ^ 128);
-    words low = multiply_high(y.low, repeat(range.y)), high = multiply_high(y.high, repeat(range.y));
-    store_pixels(rgb, narrow_unsigned(low + added.red.low, high + added.red.high),
-                 narrow_unsigned(low + added.green.low, high + added.green.high),
-                 narrow_unsigned(low + added.blue.low, high + added.blue.high));
+    word_pair y = scaled(widen(subtract_saturated(luma, (bytes){0} + range.black)), range.y);
+    word_pair blue = {add_saturated(y.low, added.blue.low),
+                      add_saturated(y.high, added.blue.high)}; /* it alone can overflow */
+    store_pixels(rgb, narrow(plus(y, added.red)), narrow(plus(y, added.green)), narrow(blue));
 }
 
-/* Two rows share their chroma, so they are converted together. A row without its partner is written twice. */
-INLINE void convert_420(const frame *source, bool planar, area part, uint8_t *rgb, size_t stride, yuv_range range) {
+/* Two rows that share their chroma are converted together. */
+INLINE void convert_yuv(const frame *source, area part, uint8_t *rgb, size_t stride) {
+    yuv_range range = RANGES[source->full_range];
+    frame_format format = source->format;
     for (int y = part.y, end = y + part.height; y < end;) {
-        bool paired = y % 2 == 0 && y + 1 < end;
-        const uint8_t *luma = address(source, 0, part.x, y), *next_luma = luma + (paired ? source->strides[0] : 0);
-        const uint8_t *u = address(source, 1, part.x, y), *v = planar ? address(source, 2, part.x, y) : NULL;
-        uint8_t *next_rgb = rgb + (paired ? stride : 0);
-        for (size_t x = 0; x < (size_t)part.width; x += LANES) {
-            tint added = planar ? tint_of(load_widened(u + x / 2), load_widened(v + x / 2), range)
-                                : tint_of(widen_even(load(u + x)), widen_odd(load(u + x)), range);
-            store_tinted(rgb + 3 * x, load(luma + x), added, range);
-            store_tinted(next_rgb + 3 * x, load(next_luma + x), added, range);
+        bool paired = format != FRAME_YUYV && y % 2 == 0 && y + 1 < end;
+        const uint8_t *row = address(source, 0, part.x, y), *next_row = paired ? row + source->strides[0] : NULL;
+        const uint8_t *us = format == FRAME_YUYV ? NULL : address(source, 1, part.x, y);
+        const uint8_t *vs = format == FRAME_YUV420 ? address(source, 2, part.x, y) : NULL;
+        uint8_t *to = rgb;
+        for (size_t pair = 0; pair < (size_t)part.width / 2; pair += LANES / 2, to += 3 * LANES) {
+            bytes luma;
+            unsigned_words u, v;
+            if (vs) {
+                luma = load(row + 2 * pair);
+                u = load_as_words(us + pair) << 8, v = load_as_words(vs + pair) << 8;
+            } else {
+                luma = us ? load(row + 2 * pair) : load_alternate(row + 4 * pair, 0);
+                unsigned_words both = (unsigned_words)(us ? load(us + 2 * pair) : load_alternate(row + 4 * pair, 1));
+                u = both << 8, v = both & 0xFF00;
+            }
+            tint added = tint_of(u, v, range);
+            store_tinted(to, luma, added, range);
+            if (paired) store_tinted(to + stride, load(next_row + 2 * pair), added, range);
         }
         y += 1 + paired;
-        rgb = next_rgb + stride;
+        rgb += stride << paired;
     }
 }
 
 /* The area starts at an even column, and its width is a multiple of LANES. */
 VECTORISED static void convert_vectors(const frame *source, area part, uint8_t *rgb, size_t stride) {
-    yuv_range range = source->full_range ? FULL : LIMITED;
-    frame_format format = source->format;
-    if (format == FRAME_YUV420) {
-        convert_420(source, true, part, rgb, stride, range);
-    } else if (format == FRAME_NV12) {
-        convert_420(source, false, part, rgb, stride, range);
-    } else {
-        for (int y = part.y; y < part.y + part.height; y++, rgb += stride) {
-            const uint8_t *from = address(source, 0, part.x, y);
-            uint8_t *to = rgb, *end = rgb + 3 * part.width;
-            if (format == FRAME_BGR) {
-                for (; to < end; to += 3 * LANES, from += 3 * LANES) {
-                    pixels bgr = load_pixels(from);
-                    store_pixels(to, bgr.channels[2], bgr.channels[1], bgr.channels[0]);
-                }
-            } else if (format == FRAME_GREY) {
-                for (; to < end; to += 3 * LANES, from += LANES) store_pixels(to, load(from), load(from), load(from));
-            } else {
-                for (; to < end; to += 3 * LANES, from += 2 * LANES) {
-                    bytes uv = load_alternate(from, 1);
-                    store_tinted(to, load_alternate(from, 0), tint_of(widen_even(uv), widen_odd(uv), range), range);
-                }
+    if (source->format >= FRAME_YUV420) {
+        convert_yuv(source, part, rgb, stride);
+        return;
+    }
+    for (int y = part.y; y < part.y + part.height; y++, rgb += stride) {
+        const uint8_t *from = address(source, 0, part.x, y);
+        uint8_t *to = rgb, *end = rgb + 3 * part.width;
+        if (source->format == FRAME_BGR) {
+            for (; to < end; to += 3 * LANES, from += 3 * LANES) {
+                pixels bgr = load_pixels(from);
+                store_pixels(to, bgr.channels[2], bgr.channels[1], bgr.channels[0]);
             }
+        } else {
+            for (; to < end; to += 3 * LANES, from += LANES) store_pixels(to, load(from), load(from), load(from));
         }
     }
 }

@@ -1,19 +1,20 @@
 #include "resize_filter.h"
 
-/* A long filter is summed in pieces. Its weights are scaled up until a piece's add up to about 1. */
-enum { PIECE_TAPS = 16 };
+/* A long filter is summed in pieces, so that its weights can be scaled up: by as much as keeps their peak near
+ * 1 / MIN_SPREAD, or a third more at the frame's edge. A piece's sum then stays below 2, which fits in a word. */
+enum { PIECE_TAPS = 16, MIN_SPREAD = 12 };
 
 typedef float floats __attribute__((vector_size(LANES)));
 typedef int32_t integers __attribute__((vector_size(LANES)));
 typedef int16_t half_words __attribute__((vector_size(LANES / 2)));
 enum { FLOATS = LANES / 4 };
 
-axis edgert_filter_axis(double start, double end, int extent, int size, bool bicubic) {
+SETUP axis edgert_filter_axis(double start, double end, int extent, int size, bool bicubic) {
     double step = (double)((float)end - (float)start) / size; /* Pillow's box is of floats */
     double stretch = step > 1 ? step : 1, reach = bicubic ? 2 * stretch : stretch;
     axis along = {(float)start, step, reach, (float)(1 / stretch), extent, smaller((int)(2 * reach) + 2, extent), 0,
                   bicubic};
-    while (PIECE_TAPS << (along.extra_bits + 1) <= step) along.extra_bits++;
+    while (MIN_SPREAD << (along.extra_bits + 1) <= step) along.extra_bits++;
     return along;
 }
 
@@ -45,28 +46,29 @@ VECTORISED window edgert_filter_window(const axis *along, int result, int16_t *w
     float scale = (float)(1 << (14 + along->extra_bits)) / total;
     tap = counting;
     for (int done = 0; done < taps; done += FLOATS, tap += (float)FLOATS) {
-        floats scaled = filter_shape((tap + offset) * sharpness, bicubic) * scale + 0x1.8p23f;
-        half_words rounded = __builtin_convertvector((integers)scaled, half_words);
-        memcpy(weights + done, &rounded, sizeof rounded);
+        floats shifted = filter_shape((tap + offset) * sharpness, bicubic) * scale + 0x1.8p23f;
+        half_words nearest = __builtin_convertvector((integers)shifted, half_words);
+        memcpy(weights + done, &nearest, sizeof nearest);
     }
 
     while (weights[taps - 1] == 0) taps--;
     while (*weights == 0) weights++, first++, taps--;
-    return (window){first, taps, weights};
+    return (window){first, first + taps, weights};
 }
 
-VECTORISED void edgert_filter_long(const line *lines, const window *taps, int extra_bits, line *sum) {
+VECTORISED void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int extra_bits,
+                                   uint8_t *result) {
     enum { PARTS = sizeof(line) / sizeof(half_words) };
     union {
         line whole;
         half_words parts[PARTS];
-    } piece;
+    } sum;
     integers totals[PARTS] = {{0}};
-    for (int done = 0; done < taps->taps; done += PIECE_TAPS) {
-        piece.whole = weighted_sum(lines + done, taps->weights + done, smaller(PIECE_TAPS, taps->taps - done));
-        for (int part = 0; part < PARTS; part++) totals[part] += __builtin_convertvector(piece.parts[part], integers);
+    for (int done = 0; done < taps; done += PIECE_TAPS) {
+        sum.whole = weighted_sum(lines + done, weights + done, smaller(PIECE_TAPS, taps - done));
+        for (int part = 0; part < PARTS; part++) totals[part] += __builtin_convertvector(sum.parts[part], integers);
     }
     for (int part = 0; part < PARTS; part++)
-        piece.parts[part] = __builtin_convertvector(totals[part] >> extra_bits, half_words);
-    *sum = piece.whole;
+        sum.parts[part] = __builtin_convertvector(totals[part] >> extra_bits, half_words);
+    for (int channel = 0; channel < 3; channel++) store(result + channel * LANES, narrow(sum.whole.channels[channel]));
 }

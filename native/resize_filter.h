@@ -4,7 +4,7 @@
 #include "frame_pixels.h"
 #include "vectors.h"
 
-/* LANES pixels that lie side by side across the axis, as `widen` orders them. Each sample is less 128, times 256. */
+/* LANES pixels that lie side by side across the axis, as `widen` gives them. */
 typedef struct line {
     word_pair channels[3];
 } line;
@@ -20,7 +20,7 @@ typedef struct axis {
 
 /* The lines that one result is a weighted sum of. */
 typedef struct window {
-    int first, taps;
+    int first, end;
     const int16_t *weights; /* they add up to 1 << (14 + extra_bits) */
 } window;
 
@@ -28,6 +28,9 @@ enum { WEIGHTS_SLACK = LANES / 4 };
 
 /* `size` results are to cover the part from `start` to `end` of `extent` pixels. */
 axis edgert_filter_axis(double start, double end, int extent, int size, bool bicubic);
+
+/* The same axis, with its pixels and its `size` results both counted from the other end. */
+static inline void mirror(axis *along, int size) { along->start = along->extent - along->start - size * along->step; }
 
 /* The lines within the filter's reach of a result. Its window leaves out those at the ends that have no weight. */
 static inline span reach_of(const axis *along, int result) {
@@ -39,38 +42,32 @@ static inline span reach_of(const axis *along, int result) {
 /* `weights` has room for max_taps + WEIGHTS_SLACK. */
 window edgert_filter_window(const axis *along, int result, int16_t *weights);
 
-/* As `filter`, for an axis with extra bits. */
-void edgert_filter_long(const line *lines, const window *taps, int extra_bits, line *sum);
-
-/* The weighted sum of at least one line, less 128, times 128. */
+/* The weighted sum of at least one line, in 64ths of a level. */
 INLINE line weighted_sum(const line *lines, const int16_t *weights, int taps) {
-    line sum;
-    UNROLLED for (int channel = 0; channel < 3; channel++) {
-        sum.channels[channel].low = multiply_high(lines->channels[channel].low, repeat(*weights));
-        sum.channels[channel].high = multiply_high(lines->channels[channel].high, repeat(*weights));
+    const word_pair *channels = lines->channels;
+    word_pair red = scaled(channels[0], *weights), green = scaled(channels[1], *weights),
+              blue = scaled(channels[2], *weights);
+    while (--taps) {
+        channels = (++lines)->channels, weights++;
+        red = plus(red, scaled(channels[0], *weights));
+        green = plus(green, scaled(channels[1], *weights));
+        blue = plus(blue, scaled(channels[2], *weights));
     }
-    for (const int16_t *end = weights + taps; lines++, ++weights < end;) {
-        UNROLLED for (int channel = 0; channel < 3; channel++) {
-            sum.channels[channel].low += multiply_high(lines->channels[channel].low, repeat(*weights));
-            sum.channels[channel].high += multiply_high(lines->channels[channel].high, repeat(*weights));
-        }
-    }
-    return sum;
+    return (line){{red, green, blue}};
 }
 
-/* One result, rounded and clamped to bytes. `lines` begins with the window's first. */
-INLINE pixels filter(const line *lines, const window *taps, int extra_bits) {
-    line sum;
-    if (extra_bits == 0) {
-        sum = weighted_sum(lines, taps->weights, taps->taps);
-    } else {
-        line long_sum;
-        edgert_filter_long(lines, taps, extra_bits, &long_sum);
-        UNROLLED for (int channel = 0; channel < 3; channel++) sum.channels[channel] = long_sum.channels[channel];
-    }
-    pixels result;
-    UNROLLED for (int channel = 0; channel < 3; channel++) {
-        result.channels[channel] = narrow_signed(sum.channels[channel].low, sum.channels[channel].high) ^ 128;
-    }
-    return result;
+INLINE pixels rounded(line sum) {
+    return (pixels){{narrow(sum.channels[0]), narrow(sum.channels[1]), narrow(sum.channels[2])}};
+}
+
+/* `filter`, for an axis with extra bits. */
+void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int extra_bits, uint8_t *result);
+
+/* One result. `lines` begins with the window's first. */
+INLINE pixels filter(const line *lines, window taps, int extra_bits) {
+    if (__builtin_expect(extra_bits == 0, true))
+        return rounded(weighted_sum(lines, taps.weights, taps.end - taps.first));
+    uint8_t result[3 * LANES];
+    edgert_filter_long(lines, taps.weights, taps.end - taps.first, extra_bits, result);
+    return (pixels){{load(result), load(result + LANES), load(result + 2 * LANES)}};
 }

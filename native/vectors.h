@@ -46,50 +46,48 @@ INLINE bytes load(const uint8_t *from) {
     return loaded;
 }
 
-INLINE words repeat(int16_t value) { return (words){0} + value; }
+INLINE void store(uint8_t *to, bytes all) { memcpy(to, &all, sizeof all); }
 
-/* A vector's even or odd bytes, times 256. */
-INLINE words widen_even(bytes all) { return (words)((unsigned_words)all << 8); }
-INLINE words widen_odd(bytes all) { return (words)((unsigned_words)all & 0xFF00); }
+INLINE words repeat(int16_t value) { return (words){0} + value; }
 
 #if defined(__x86_64__)
 
 /* a * b / 32768, rounded. */
 INLINE words multiply_high(words a, words b) { return (words)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b); }
 
-INLINE bytes maximum(bytes a, bytes b) { return (bytes)_mm256_max_epu8((__m256i)a, (__m256i)b); }
+INLINE words add_saturated(words a, words b) { return (words)_mm256_adds_epi16((__m256i)a, (__m256i)b); }
+INLINE bytes subtract_saturated(bytes a, bytes b) { return (bytes)_mm256_subs_epu8((__m256i)a, (__m256i)b); }
 
-/* Each byte times 256. */
+/* a[0], b[0], a[1], b[1] and so on, from their first halves or from their second. */
+INLINE bytes interleave(bytes a, bytes b, int half) {
+    return (bytes)(half ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b) : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
+}
+
+/* Each word twice. */
+INLINE word_pair doubled(words all) {
+    return (word_pair){(words)_mm256_unpacklo_epi16((__m256i)all, (__m256i)all),
+                       (words)_mm256_unpackhi_epi16((__m256i)all, (__m256i)all)};
+}
+
+/* Each byte times 128. */
 INLINE word_pair widen(bytes all) {
-    __m256i zero = _mm256_setzero_si256();
-    return (word_pair){(words)_mm256_unpacklo_epi8(zero, (__m256i)all),
-                       (words)_mm256_unpackhi_epi8(zero, (__m256i)all)};
+    return (word_pair){(words)interleave(all, (bytes){0}, 0) << 7, (words)interleave(all, (bytes){0}, 1) << 7};
 }
 
-/* Each word over 128, rounded and clamped to a signed byte, in the order that `widen` took them from. */
-INLINE bytes narrow_signed(words low, words high) {
-    return (bytes)_mm256_packs_epi16((__m256i)((low + 64) >> 7), (__m256i)((high + 64) >> 7));
-}
-
-/* Each word over 32, rounded down and clamped to an unsigned byte. */
-INLINE bytes narrow_unsigned(words low, words high) {
-    return (bytes)_mm256_packus_epi16((__m256i)(low >> 5), (__m256i)(high >> 5));
-}
-
-/* a[0], b[0], a[1], b[1] and so on. */
-INLINE word_pair interleave(words a, words b) {
-    return (word_pair){(words)_mm256_unpacklo_epi16((__m256i)a, (__m256i)b),
-                       (words)_mm256_unpackhi_epi16((__m256i)a, (__m256i)b)};
+/* Each word over 64, rounded and clamped to a byte, in the order that `widen` took them from. */
+INLINE bytes narrow(word_pair all) {
+    return (bytes)_mm256_packus_epi16((__m256i)multiply_high(all.low, repeat(512)),
+                                      (__m256i)multiply_high(all.high, repeat(512)));
 }
 
 /* Each 16 bytes come from `distance` past the last. */
-INLINE bytes load_apart(const uint8_t *from, ptrdiff_t distance) {
+INLINE bytes load_apart(const uint8_t *from, size_t distance) {
     return (bytes)_mm256_loadu2_m128i((const void *)(from + distance), (const void *)from);
 }
 
-/* LANES / 2 bytes in their order, each times 256. */
-INLINE words load_widened(const uint8_t *from) {
-    return widen_even((bytes)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from)));
+/* LANES / 2 bytes, in their order. */
+INLINE unsigned_words load_as_words(const uint8_t *from) {
+    return (unsigned_words)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
 }
 
 /* Every other one of 2 * LANES bytes in their order, from the first or from the second. */
@@ -140,29 +138,28 @@ INLINE void store_pixels(uint8_t *to, bytes red, bytes green, bytes blue) {
 
 INLINE words multiply_high(words a, words b) { return (words)vqrdmulhq_s16((int16x8_t)a, (int16x8_t)b); }
 
-INLINE bytes maximum(bytes a, bytes b) { return (bytes)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b); }
+INLINE words add_saturated(words a, words b) { return (words)vqaddq_s16((int16x8_t)a, (int16x8_t)b); }
+INLINE bytes subtract_saturated(bytes a, bytes b) { return (bytes)vqsubq_u8((uint8x16_t)a, (uint8x16_t)b); }
 
-INLINE word_pair widen(bytes all) {
-    return (word_pair){(words)vshll_n_u8(vget_low_u8((uint8x16_t)all), 8),
-                       (words)vshll_n_u8(vget_high_u8((uint8x16_t)all), 8)};
-}
+INLINE bytes interleave(bytes a, bytes b, int half) { return (bytes)vzipq_u8((uint8x16_t)a, (uint8x16_t)b).val[half]; }
 
-INLINE bytes narrow_signed(words low, words high) {
-    return (bytes)vcombine_s8(vqrshrn_n_s16((int16x8_t)low, 7), vqrshrn_n_s16((int16x8_t)high, 7));
-}
-
-INLINE bytes narrow_unsigned(words low, words high) {
-    return (bytes)vcombine_u8(vqshrun_n_s16((int16x8_t)low, 5), vqshrun_n_s16((int16x8_t)high, 5));
-}
-
-INLINE word_pair interleave(words a, words b) {
-    int16x8x2_t both = vzipq_s16((int16x8_t)a, (int16x8_t)b);
+INLINE word_pair doubled(words all) {
+    int16x8x2_t both = vzipq_s16((int16x8_t)all, (int16x8_t)all);
     return (word_pair){(words)both.val[0], (words)both.val[1]};
 }
 
-INLINE bytes load_apart(const uint8_t *from, ptrdiff_t distance __attribute__((unused))) { return load(from); }
+INLINE word_pair widen(bytes all) {
+    return (word_pair){(words)vshll_n_u8(vget_low_u8((uint8x16_t)all), 7),
+                       (words)vshll_n_u8(vget_high_u8((uint8x16_t)all), 7)};
+}
 
-INLINE words load_widened(const uint8_t *from) { return (words)vshll_n_u8(vld1_u8(from), 8); }
+INLINE bytes narrow(word_pair all) {
+    return (bytes)vcombine_u8(vqrshrun_n_s16((int16x8_t)all.low, 6), vqrshrun_n_s16((int16x8_t)all.high, 6));
+}
+
+INLINE bytes load_apart(const uint8_t *from, size_t distance __attribute__((unused))) { return load(from); }
+
+INLINE unsigned_words load_as_words(const uint8_t *from) { return (unsigned_words)vmovl_u8(vld1_u8(from)); }
 
 INLINE bytes load_alternate(const uint8_t *from, int first) { return (bytes)vld2q_u8(from).val[first]; }
 
@@ -177,3 +174,9 @@ INLINE void store_pixels(uint8_t *to, bytes red, bytes green, bytes blue) {
 }
 
 #endif
+
+INLINE word_pair scaled(word_pair all, int16_t factor) {
+    return (word_pair){multiply_high(all.low, repeat(factor)), multiply_high(all.high, repeat(factor))};
+}
+
+INLINE word_pair plus(word_pair a, word_pair b) { return (word_pair){a.low + b.low, a.high + b.high}; }
