@@ -7,20 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgert.errors import Error
-from edgert.manifest import Description, Preprocessing
+from edgert.manifest import Description
 
 from .bundle.writer import write_bundle
-from .checking.comparing import TOLERANCE, Builds, build_model, first_differing_layer, loaded_probe, sample_error
+from .checking.comparing import TOLERANCE, first_differing_layer, loaded, loaded_probe, sample_error
 from .codegen.common.program import Program
+from .codegen.cpu.build import build_program
 from .codegen.gpu.build import build_opencl_program
-from .frontends import ImportedModel
 from .frontends.imported import Shapes
 from .frontends.sources import open_source
 from .quantise.formats import Narrowing
-from .quantise.halves import Fitting
 from .quantise.precision import Prover, Request, is_quantised
 from .targets.cpus import Target, find_target, host_target
-from .targets.gpus import Gpu, find_gpu
+from .targets.gpus import find_gpu
 from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
 from .tasks.labels import read_labels
 from .tasks.sample import make_sample
@@ -77,16 +76,16 @@ def compile_model(
     progress(f"Running the source in {model.oracle.name}")
     sample = make_sample(model, preprocessing)
 
-    builds = Builds(model, preprocessing)
-    prover = Prover(model, preprocessing, task, sample, progress, builds.load, loaded_probe)
+    untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing))
+    prover = Prover(model, preprocessing, task, sample, lambda *how: loaded(untuned(*how)), loaded_probe, progress)
     numbers = prover.settle(request)
 
     @functools.cache
     def program_for(target: Target, narrowing: Narrowing | None) -> Program:
         progress(f"Compiling for {target.name}")
         if tuning and narrowing is numbers.narrowing:
-            return build_model(model, target, preprocessing, tuning, narrowing)
-        return builds.program(target, narrowing)
+            return build_program(model, target, narrowing, tuning, preprocessing)
+        return untuned(target, narrowing)
 
     # A board's own code cannot run here. The same graph is checked for this machine, and `load` checks the board's.
     # A source that is itself quantised has no float result to hold to that limit.
@@ -95,7 +94,7 @@ def compile_model(
         progress(f"Checking {target.name}")
         if (error := sample_error(program, sample)) > TOLERANCE:
             progress("The results differ: looking for the first layer that does")
-            layer = first_differing_layer(model, sample, opened.cut, functools.partial(build_model, target=target))
+            layer = first_differing_layer(model, sample, opened.cut, functools.partial(build_program, target=target))
             where = f"The first layer that differs is {layer.output!r} ({layer.operator})." if layer else _NO_LAYER
             raise Error(
                 f"No bundle was written: for {target.name}, the result differs from {model.oracle.name}'s by "
@@ -108,7 +107,8 @@ def compile_model(
     for target in chosen:
         if gpu := find_gpu(opencl, target.name):
             progress(f"Generating OpenCL kernels for {target.name}")
-            program = _build_opencl(model, target, gpu, preprocessing, prover.gpu_halves(numbers), tuning)
+            choose = tuning.for_gpu(target) if tuning else None
+            program = build_opencl_program(model, target, gpu, prover.gpu_halves(numbers), choose, preprocessing)
             programs.append(replace(program, expected=sample.outputs, tolerance=program.tolerance or numbers.tolerance))
     if tuning:
         tuning.require_use()
@@ -126,20 +126,6 @@ def choose_targets(names: Sequence[str], integers: bool) -> list[Target]:
 
 
 _NO_LAYER = "Each output agrees when compiled alone, so the fault is in the preprocessing, tuning or fusion."
-
-
-def _build_opencl(
-    model: ImportedModel,
-    target: Target,
-    gpu: Gpu,
-    picture: Preprocessing | None,
-    halves: Fitting | None,
-    tuning: Tuning | None,
-) -> Program:
-    """No GPU need be present here. `load` checks these kernels on the device that runs them."""
-    names = {"input_names": model.input_names, "output_names": model.output_names}
-    choose = tuning.for_gpu(target) if tuning else None
-    return build_opencl_program(model.module, target, gpu, preprocessing=picture, halves=halves, tuning=choose, **names)
 
 
 def _runs_on(host: Target, target: Target) -> bool:

@@ -20,11 +20,10 @@ TOLERANCE = 1e-4
 
 @contextmanager
 def loaded(model, device="cpu"):
-    names = {"input_names": model.input_names, "output_names": model.output_names}
     if device == "cpu":
-        program = build_program(model.module, host_target(), **names)
+        program = build_program(model, host_target())
     else:
-        program = build_opencl_program(model.module, host_target(), GPUS["mali"], **names)
+        program = build_opencl_program(model, host_target(), GPUS["mali"])
     inputs, outputs = ([np.zeros(x.shape, x.dtype) for x in tensors] for tensors in (program.inputs, program.outputs))
     with tempfile.TemporaryDirectory() as folder:
         write_bundle(Path(folder, "case.tar"), Description("case", "", ""), [program], inputs, outputs)

@@ -11,7 +11,7 @@ import pytest
 
 import edgert
 from edgert_cli import main
-from edgert_compiler.checking import comparing as checking
+from edgert_compiler import compile as compiler
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import onnx_operators
 from edgert_compiler.tasks.labels import read_labels
@@ -144,12 +144,12 @@ def test_a_wrong_layer_is_named_and_nothing_is_written(targets, source, bundle, 
 
 
 def test_the_way_in_from_pixels_is_checked_too(source, bundle, monkeypatch):
-    build = checking.build_program
+    build = compiler.build_program
 
-    def swapping(*arguments, preprocessing, **options):
+    def swapping(*arguments, preprocessing=None, **options):
         return build(*arguments, preprocessing=preprocessing and preprocessing._replace(color="bgr"), **options)
 
-    monkeypatch.setattr(checking, "build_program", swapping)
+    monkeypatch.setattr(compiler, "build_program", swapping)
     with pytest.raises(edgert.Error, match="No bundle was written.*preprocessing"):
         compile_model(source, bundle, **SCALED)
 

@@ -31,15 +31,14 @@ def any_choices(seed):
 
 def compiled(source, path, gpu="mali", inputs=None, with_cpu=False, half=False, preprocessing=None, **options):
     """Writes a bundle, and returns its OpenCL program, the inputs, and the source's own outputs for them."""
-    common = {"input_names": source.input_names, "output_names": source.output_names, "preprocessing": preprocessing}
     dice = np.random.default_rng(0)
     inputs = inputs or [dice.standard_normal(tensor.shape).astype(tensor.dtype) for tensor in source.inputs]
     fitting = partial(fitting_halves, sample=inputs, prober=loaded_probe)
     program = build_opencl_program(
-        source.module, host_target(), GPUS[gpu], **common, halves=fitting if half else None, **options
+        source, host_target(), GPUS[gpu], preprocessing=preprocessing, halves=fitting if half else None, **options
     )
     expected = source.oracle.run(inputs)
-    programs = [build_program(source.module, host_target(), **common), program] if with_cpu else [program]
+    programs = [build_program(source, host_target(), preprocessing=preprocessing), program] if with_cpu else [program]
     write_bundle(
         path, Description("case", "none", "onnxruntime", preprocessing=preprocessing), programs, inputs, expected
     )

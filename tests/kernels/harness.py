@@ -47,8 +47,7 @@ def imported(model, folder):
 
 def compiled(source, target, folder, seed=0, **options):
     """The bundle, its program, and the inputs and ONNX Runtime's outputs for them."""
-    names = {"input_names": source.input_names, "output_names": source.output_names}
-    program = build_program(source.module, find_target(target), **names, **options)
+    program = build_program(source, find_target(target), **options)
     dice = np.random.default_rng(seed)
     inputs = [dice.standard_normal(tensor.shape).astype(tensor.dtype) for tensor in program.inputs]
     expected = source.oracle.run(inputs)

@@ -59,7 +59,7 @@ def test_every_target_gives_the_same_bits(floats, boards, small, pictures, tmp_p
 def test_a_profile_tells_integer_kernels_from_float_ones(pictures, tmp_path):
     assert compile_int8(two_layers(tmp_path), tmp_path / "b.tar", pictures) == 0
     formats = re.findall(rb"([a-z]\d+)_(?:conv|winograd)", (tmp_path / "b.tar").read_bytes())
-    assert set(formats) == {b"i8"}
+    assert set(formats) - {b"i16"} == {b"i8"}  # Winograd multiplies bytes as 16-bit integers
 
 
 def test_loading_refuses_a_target_with_one_wrong_bias(pictures, tmp_path, monkeypatch):

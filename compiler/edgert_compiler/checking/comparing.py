@@ -2,37 +2,24 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 import edgert
-from edgert.manifest import Description, Preprocessing
+from edgert.manifest import Description
 
 from ..bundle.writer import write_bundle
 from ..codegen.common.program import Program
-from ..codegen.cpu.build import Chooser, assemble, build_program, plan_steps
+from ..codegen.cpu.build import assemble, plan_steps
 from ..frontends import ImportedModel
 from ..frontends.imported import Layer
 from ..graph.nodes import Graph
-from ..quantise.formats import Narrowing
 from ..quantise.similarity import relative_error
 from ..targets.cpus import Target
 from ..tasks.sample import Sample
 
 TOLERANCE = 1e-4
-
-
-def build_model(
-    model: ImportedModel,
-    target: Target,
-    preprocessing: Preprocessing | None = None,
-    tuning: Chooser | None = None,
-    narrowing: Narrowing | None = None,
-) -> Program:
-    names = {"input_names": model.input_names, "output_names": model.output_names}
-    return build_program(model.module, target, preprocessing=preprocessing, precision=narrowing, tuning=tuning, **names)
 
 
 def loaded(program: Program) -> edgert.Model:
@@ -43,27 +30,9 @@ def loaded(program: Program) -> edgert.Model:
         return edgert.load(Path(folder, "check.tar"), device="cpu", check=False)
 
 
-@dataclass
-class Builds:
-    """A model's untuned programs, each built once."""
-
-    model: ImportedModel
-    preprocessing: Preprocessing | None
-    _programs: dict[tuple[Target, Narrowing | None], Program] = field(default_factory=dict)
-
-    def program(self, target: Target, narrowing: Narrowing | None) -> Program:
-        if (target, narrowing) not in self._programs:
-            self._programs[target, narrowing] = build_model(self.model, target, self.preprocessing, narrowing=narrowing)
-        return self._programs[target, narrowing]
-
-    def load(self, target: Target, narrowing: Narrowing | None) -> edgert.Model:
-        return loaded(self.program(target, narrowing))
-
-
 def loaded_probe(graph: Graph, target: Target) -> edgert.Model:
     """A graph that exists only to be measured, untuned and with its inputs and outputs numbered."""
-    names = (list(map(str, range(len(values)))) for values in (graph.inputs, graph.outputs))
-    return loaded(assemble(graph, plan_steps(graph, target, None), target).finish(*names))
+    return loaded(assemble(graph, plan_steps(graph, target, None), target).finish())
 
 
 def sample_error(program: Program, sample: Sample) -> float:

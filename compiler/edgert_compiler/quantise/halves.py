@@ -62,13 +62,9 @@ def suits_halves(peak: float) -> bool:
 
 
 def fitting_halves(graph: Graph, images: list[Value], sample: Sequence[Array], prober: Prober) -> list[Value]:
-    """Those of the images, given in the graph's order, that halves can hold."""
-    peaks = _peaks(graph, images, sample, prober) if images else []
-    return [image for image, peak in zip(images, peaks, strict=True) if suits_halves(peak)]
-
-
-def _peaks(graph: Graph, images: list[Value], sample: Sequence[Array], prober: Prober) -> list[float]:
-    """Each image's largest magnitude on the sample, as this machine's CPU computes it."""
+    """Those of the images, given in the graph's order, whose largest magnitudes on the sample suit halves."""
+    if not images:
+        return []
     probe = Graph(graph.inputs)
     for node in graph.nodes:
         probe.nodes.append(node)
@@ -83,4 +79,4 @@ def _peaks(graph: Graph, images: list[Value], sample: Sequence[Array], prober: P
             ]
     drop_unused(probe)
     with prober(probe, host_target()) as model:
-        return [float(output.max()) for output in model.run(*sample)]
+        return [image for image, peaks in zip(images, model.run(*sample), strict=True) if suits_halves(peaks.max())]

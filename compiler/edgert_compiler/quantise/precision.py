@@ -68,9 +68,9 @@ class Prover:
     preprocessing: Preprocessing | None
     task: str | None
     sample: Sample
-    progress: Callable[[str], None]
     load: Callable[[Target, Narrowing | None], Model]  # compiles the model, and loads it
     prober: Prober
+    progress: Callable[[str], None] = lambda stage: None
 
     def settle(self, request: Request) -> Numbers:
         def floor(default: float) -> float:

@@ -6,10 +6,6 @@ from ..sizes import round_up
 ALIGNMENT = 64  # of the arena, the weights, each thread's scratch, and every offset into them
 
 
-def aligned(size: int) -> int:
-    return round_up(size, ALIGNMENT)
-
-
 def lifetimes(steps: list[list[Value]], sizes: dict[Value, int]) -> dict[Value, tuple[int, int]]:
     """The first and the last step that touch each of the values in `sizes`."""
     lives: dict[Value, tuple[int, int]] = {}
@@ -29,6 +25,7 @@ def plan_arena(steps: list[list[Value]], sizes: dict[Value, int]) -> tuple[dict[
             if lives[other][0] <= last and first <= lives[other][1]:
                 if offset + sizes[value] <= offsets[other]:
                     break
-                offset = max(offset, aligned(offsets[other] + sizes[other]))
+                offset = max(offset, round_up(offsets[other] + sizes[other], ALIGNMENT))
         offsets[value] = offset
-    return offsets, aligned(max((offset + sizes[value] for value, offset in offsets.items()), default=0))
+    end = max((offset + sizes[value] for value, offset in offsets.items()), default=0)
+    return offsets, round_up(end, ALIGNMENT)

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import random
-from collections.abc import Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -45,9 +44,8 @@ def schedules_of(plan: Any, scheduler: Scheduler, chain: list[Node]) -> list[Sch
 class CpuProposer:
     device = "cpu"
 
-    def __init__(self, graph: Graph, target: Target, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._graph, self._target, self._names = graph, target, (inputs, outputs)
-        self._scheduler = Scheduler(graph, target)
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self._graph, self._target, self._scheduler = graph, target, Scheduler(graph, target)
         self._all_chains = chains(graph)
         self._chains = {chain_key(c): c for c in self._all_chains if not isinstance(c[0].operation, Generic)}
         self._ranked = functools.cache(lambda *run: self._scheduler.ranked(list(run))[:8])
@@ -82,13 +80,12 @@ class CpuProposer:
 
         if dice.random() < 0.6:
             return self._plan(key, cheapest_steps(chain, doubted))
-        return self._plan(
-            key, [retiled(*step) for step in split(chain, schedules_of(plan, self._scheduler, chain) or [])]
-        )
+        present = schedules_of(plan, self._scheduler, chain) or []
+        return self._plan(key, [retiled(*step) for step in split(chain, present)])
 
     def build(self, plans: Plans) -> tuple[Program, list[tuple[str, int] | None]]:
         work = plan_steps(self._graph, self._target, lambda s, c: schedules_of(plans[chain_key(c)], s, c) or [])
         owners: list[tuple[str, int] | None] = []
         for key in map(chain_key, self._all_chains):
             owners += [(key, number) for number in range(len(plans[key]))] if key in plans else [None]
-        return assemble(self._graph, work, self._target).finish(*self._names), owners
+        return assemble(self._graph, work, self._target).finish(), owners

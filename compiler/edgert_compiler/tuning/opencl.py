@@ -1,7 +1,6 @@
 """What tuning tries on the GPU: each node's register tile, method and work-group size."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
@@ -42,19 +41,10 @@ def _plan(node: Node, choice: Choice) -> Plan:
 class GpuProposer:
     device = "opencl"
 
-    def __init__(
-        self,
-        graph: Graph,
-        target: Target,
-        gpu: Gpu,
-        halves: Fitting | None,
-        inputs: Sequence[str],
-        outputs: Sequence[str],
-    ) -> None:
-        half = halves is not None
+    def __init__(self, graph: Graph, target: Target, gpu: Gpu, halves: Fitting | None) -> None:
         if halves:
             store_images_as_halves(graph, halves)
-        self._graph, self._target, self._gpu, self._half, self._names = graph, target, gpu, half, (inputs, outputs)
+        self._graph, self._target, self._gpu, self._half = graph, target, gpu, halves is not None
         self._keys = {node: node_key(node, gpu) for node in graph.nodes if not isinstance(node.operation, Generic)}
         self._nodes = {key: node for node, key in self._keys.items()}
         self.defaults = {key: _plan(node, likeliest(node, gpu)) for key, node in self._nodes.items()}
@@ -82,4 +72,4 @@ class GpuProposer:
         tuned = {node: choice_of(plans[key], node) for node, key in self._keys.items()}
         steps = plan_steps(graph, gpu, [tuned.get(node) or likeliest(node, gpu) for node in graph.nodes], self._half)
         owners = [(self._keys[step.node], 0) if isinstance(step, Launch) else None for step in steps]
-        return assemble(graph, steps, self._target, gpu, self._half).finish(*self._names), owners
+        return assemble(graph, steps, self._target, gpu, self._half).finish(), owners

@@ -85,12 +85,11 @@ class Search:
         return _Entrant(plans, path, owners)
 
     def _race(self, entrants: list[_Entrant]) -> list[Times]:
+        device = self.proposer.device
         times: list[Times] = [defaultdict(lambda: np.zeros(_ROUNDS)) for _ in entrants]
         for turn in range(_ROUNDS):
             for entrant, own in zip(entrants, times, strict=True):
-                measured = self.machine.measure(
-                    entrant.bundle, self.threads, self.proposer.device, 5, 0.08, profile=True
-                )
+                measured = self.machine.measure(entrant.bundle, self.threads, device, 5, 0.08, profile=True)
                 for owner, step in zip(entrant.owners, measured.steps, strict=True):
                     own[owner][turn] += np.median(step.seconds)
         return times

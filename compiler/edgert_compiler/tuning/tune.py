@@ -1,5 +1,6 @@
 """`edgert tune`, from a source model to a tuning file."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from edgert.machine import Machine
 from edgert.manifest import Description
 
 from ..bundle.writer import write_bundle
-from ..checking.comparing import Builds, loaded_probe
+from ..checking.comparing import loaded, loaded_probe
 from ..codegen.common.program import Program
+from ..codegen.cpu.build import build_program
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
 from ..quantise.formats import choose_numbers
@@ -44,20 +46,21 @@ def tune(
     task = choose_task(model, usage)
     preprocessing = choose_preprocessing(model, task, usage)
     sample = make_sample(model, preprocessing)
-    prover = Prover(model, preprocessing, task, sample, lambda _: None, Builds(model, preprocessing).load, loaded_probe)
+    untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing))
+    prover = Prover(model, preprocessing, task, sample, lambda *how: loaded(untuned(*how)), loaded_probe)
     numbers = prover.settle(request)
 
     def write(path: Path, program: Program) -> None:
         description = Description("trial", "", model.oracle.name)
         write_bundle(path, description, [program], sample.inputs, sample.outputs, tolerance=numbers.tolerance)
 
-    graph, names = lower_graph(model.module, preprocessing), (model.input_names, model.output_names)
+    graph = lower_graph(model.module, preprocessing)
     gpu = find_gpu(opencl, target.name) if opencl else None
     proposer: Proposer
     if gpu:
-        proposer = GpuProposer(graph, target, gpu, prover.gpu_halves(numbers), *names)
+        proposer = GpuProposer(graph, target, gpu, prover.gpu_halves(numbers))
     else:
-        proposer = CpuProposer(graph, choose_numbers(graph, target, numbers.narrowing), *names)
+        proposer = CpuProposer(graph, choose_numbers(graph, target, numbers.narrowing))
     for speed_up in Search(proposer, machine, threads, write).run(file, seconds):
         file.write(output)
         yield file.trials, speed_up

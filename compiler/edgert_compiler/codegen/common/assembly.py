@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from edgert.manifest import Tensor
 
+from ...frontends import ImportedModel
 from ...graph.nodes import Graph, Value
 from ...schedule.arena import ALIGNMENT
 from ...targets.cpus import Target
@@ -38,13 +39,13 @@ class Assembly:
         arguments = tuple(map(self.memory.argument, work.values))
         self.steps.append(Step(work.name, self.symbols(work.emit), arguments, 1, 0, generic=True))
 
-    def finish(self, input_names: Sequence[str], output_names: Sequence[str]) -> Program:
-        """Compiles and links the kernels."""
+    def finish(self, model: ImportedModel | None = None) -> Program:
+        """Compiles and links the kernels. Inputs and outputs have the model's names, or else numbers."""
         exports = {symbol for step in self.steps if step.kind == Kind.CPU for symbol in step.symbols}
         return Program(
             self._target,
-            _named(input_names, self._graph.inputs),
-            _named(output_names, self._graph.outputs),
+            _named(model.input_names if model else None, self._graph.inputs),
+            _named(model.output_names if model else None, self._graph.outputs),
             tuple(self.steps),
             link([module.compile() for module in self.modules], exports, self._target.architecture) if exports else b"",
             bytes(self.memory.weights),
@@ -56,5 +57,5 @@ class Assembly:
         )
 
 
-def _named(names: Sequence[str], values: list[Value]) -> tuple[Tensor, ...]:
-    return tuple(Tensor(name, value.shape, value.dtype) for name, value in zip(names, values, strict=True))
+def _named(names: Sequence[str] | None, values: list[Value]) -> tuple[Tensor, ...]:
+    return tuple(Tensor(names[n] if names else str(n), value.shape, value.dtype) for n, value in enumerate(values))

@@ -51,6 +51,5 @@ def _emit(operation: Generic, module: KernelModule, name: str) -> str:
     pointers = [tirx.Var(b.name, tvm.ir.PointerType(tvm.ir.PrimType(str(b.dtype)), "global")) for b in buffers]
     declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)]
     inner = module.add(tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, function.body])), name)
-    return module.kernel(
-        name, lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(len(buffers))))
-    )
+    count = len(buffers)
+    return module.kernel(name, lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(count))))

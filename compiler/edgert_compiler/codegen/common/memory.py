@@ -5,7 +5,8 @@ import numpy as np
 from edgert.errors import Error
 
 from ...graph.nodes import Graph, Value
-from ...schedule.arena import ALIGNMENT, aligned, plan_arena
+from ...schedule.arena import ALIGNMENT, plan_arena
+from ...sizes import round_up
 from .program import Argument, Space
 
 _MOST_ELEMENTS = 2**31 - 1  # kernels index with 32 bits
@@ -42,7 +43,7 @@ class Memory:
 
     def store(self, data: bytes) -> Argument:
         place = Argument(Space.WEIGHTS, len(self.weights), len(data))
-        self.weights += data.ljust(aligned(len(data)), b"\0")
+        self.weights += data.ljust(round_up(len(data), ALIGNMENT), b"\0")
         return place
 
     def argument(self, value: Value) -> Argument:

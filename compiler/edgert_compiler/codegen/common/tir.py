@@ -126,8 +126,10 @@ def forget_loads() -> None:
 class Registers:
     """Variables that LLVM keeps in registers, because they are only ever indexed by constants."""
 
-    def __init__(self, count: int, dtype: str) -> None:
+    def __init__(self, count: int, dtype: str, initial: Sequence[Expr] = ()) -> None:
         self._buffer = T.alloc_buffer((count,), dtype, scope="local", layout=None)
+        for index, value in enumerate(initial):
+            self[index] = value
 
     def __getitem__(self, index: int) -> Expr:
         return self._buffer[index]

@@ -3,9 +3,6 @@
 An update takes one 32-bit lane's worth of a pixel's channels, or one channel where those are halves.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from ...graph.nodes import Array
@@ -23,7 +20,7 @@ _LATENCY = 8  # in slots: fewer independent sums than this leave the multipliers
 
 
 class Float:
-    number_type = sum_type = "float32"
+    number_type = sum_type = "float32"  # of the weights in a panel, and of the sums
     channels_per_update = 1
     weight_bytes = 4  # for each output channel and update
 
@@ -50,7 +47,7 @@ class Float:
         bound = max(sums, _LATENCY * 1.15, 1.15 * (pixels + vectors), 1.1 * self.weight_bytes * vectors * streams)
         return bound + 0.12 * (pixels + vectors) + 0.2 * vectors * streams
 
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+    def neon_loop(self, core: Core) -> type[Loop]:
         return InOrder if core.in_order else ByLane
 
     def load_weights(self, panel: Pointer, vector: int) -> Expr:
@@ -75,9 +72,6 @@ class HalfWeights(Float):
     def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         return super().update_cost(pixels, vectors, streams) + (0.8 if self.target.neon else 0.3) * vectors
 
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
-        return partial(InOrder if core.in_order else ByLane, kind="float16")
-
     def load_weights(self, panel: Pointer, vector: int) -> Expr:
         lanes = self.target.lanes
         words = panel.load(vector * lanes // 2, lanes // 2)
@@ -94,7 +88,7 @@ class Half(HalfWeights):
         pairs = ceil_div(vectors, 2)
         return max(pixels * pairs, _LATENCY) + pixels * vectors / 16 + 0.8 * (pairs + pixels / 8)
 
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+    def neon_loop(self, core: Core) -> type[Loop]:
         return HalfByLane
 
 
@@ -107,9 +101,6 @@ class Dot(Float):
     def pack(self, panel: Array) -> Array:
         updates = panel.astype(np.int8).reshape(-1, 4, panel.shape[-1])
         return np.ascontiguousarray(updates.transpose(0, 2, 1)).view(np.float32)
-
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
-        return partial(ByLane, kind="int8")
 
     def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
         operands = (T.reinterpret("int8x64", each) for each in (pixel, weights))
@@ -127,7 +118,7 @@ class PairedBytes(Dot):
     def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         return 3 * PRODUCTS * ceil_div(pixels * vectors, PRODUCTS) + 1.5 * pixels + 0.8 * vectors + 2
 
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
+    def neon_loop(self, core: Core) -> type[Loop]:
         return Paired
 
 
@@ -160,7 +151,7 @@ class WidenedBytes(Dot):
 class Shorts(Float):
     """Two products of 16-bit integers for each lane, for Winograd's transformed bytes. The sums may wrap."""
 
-    number_type, sum_type = "int8", "int32"
+    number_type, sum_type = "int16", "int32"
     channels_per_update = 2
 
     def pack(self, panel: Array) -> Array:
@@ -178,9 +169,6 @@ class Shorts(Float):
     def update_cost(self, pixels: int, vectors: int, streams: bool) -> float:
         second_instruction = 1 if self.target.neon else 0 if self.target.dot_product else 0.4
         return super().update_cost(pixels, vectors, streams) + second_instruction * pixels * vectors
-
-    def neon_loop(self, core: Core) -> Callable[..., Loop]:
-        return partial(InOrder if core.in_order else ByLane, kind="int16")
 
     def multiply_add(self, pixel: Expr, weights: Expr, total: Expr) -> Expr:
         operands = [T.reinterpret(tir.vector_type(2 * self.target.lanes, "int16"), each) for each in (pixel, weights)]

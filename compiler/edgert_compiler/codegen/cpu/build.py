@@ -1,17 +1,17 @@
 """From a Relax module to a program for one target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-
-import tvm
 
 from edgert.manifest import Preprocessing
 
+from ...frontends import ImportedModel
 from ...graph.from_relax import lower_graph
 from ...graph.nodes import Generic, Graph, Node
 from ...quantise.formats import Narrowing, choose_numbers
-from ...schedule.arena import aligned
+from ...schedule.arena import ALIGNMENT
 from ...schedule.fusion import chains
+from ...sizes import round_up
 from ...targets.cpus import Target
 from ..common.assembly import Assembly
 from ..common.generic import GenericWork
@@ -24,19 +24,16 @@ Chooser = Callable[[Scheduler, list[Node]], list[Schedule]]
 
 
 def build_program(
-    module: tvm.IRModule,
+    model: ImportedModel,
     target: Target,
-    *,
-    input_names: Sequence[str],
-    output_names: Sequence[str],
-    preprocessing: Preprocessing | None = None,
     precision: Narrowing | None = None,
     tuning: Chooser | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Program:
-    """`module["main"]` has fixed shapes and constant weights. With `preprocessing` it also runs from pixels."""
-    graph = lower_graph(module, preprocessing)
+    """With `preprocessing` it also runs from pixels."""
+    graph = lower_graph(model.module, preprocessing)
     target = choose_numbers(graph, target, precision)
-    return assemble(graph, plan_steps(graph, target, tuning), target).finish(input_names, output_names)
+    return assemble(graph, plan_steps(graph, target, tuning), target).finish(model)
 
 
 def plan_steps(graph: Graph, target: Target, choose: Chooser | None) -> list[Pipeline | GenericWork]:
@@ -60,7 +57,7 @@ def assemble(graph: Graph, plan: list[Pipeline | GenericWork], target: Target) -
         arguments = [*map(assembly.memory.argument, each.values), assembly.memory.store(each.packed())]
         if takes_pixels(each):
             arguments.append(assembly.pixels(each.first.height, each.first.width))
-        assembly.scratch_size = max(assembly.scratch_size, aligned(each.scratch_bytes))
+        assembly.scratch_size = max(assembly.scratch_size, round_up(each.scratch_bytes, ALIGNMENT))
         node, multiply_adds = each.last.node, sum(stage.multiply_adds for stage in each.stages)
         comparable = node.output.image and node.output.dtype == "float32"
         image = StepImage.of(graph, node, each.values, pitches[node.output]) if comparable else None

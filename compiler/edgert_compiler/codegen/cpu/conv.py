@@ -70,10 +70,8 @@ class DirectConv(Stage):
 
     def emit(self, frame: Frame) -> None:
         columns, source, lanes = self._conv.columns, self._source(frame), self.lanes
-        panels, words = (
-            self.own_weights(frame) + self._header_size(frame.vectors),
-            self.arithmetic.update_words(frame.vectors),
-        )
+        panels = self.own_weights(frame) + self._header_size(frame.vectors)
+        words = self.arithmetic.update_words(frame.vectors)
         tiles = frame.usual_rows * len(even_parts(self.width, self.tile.pixels))
         ahead = Prefetcher(frame.weights + frame.next_weights, words * (tiles > 1), tiles)
         with tir.loop(frame.start, frame.stop) as y:

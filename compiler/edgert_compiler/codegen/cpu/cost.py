@@ -70,11 +70,8 @@ def _traffic(pipeline: Pipeline, target: Target, weights: int) -> tuple[float, f
     for number, ring in enumerate(pipeline.rings):
         passing = _bytes(pipeline, pipeline.stages[number].node.output)
         beyond_l1 = _overflow(2 * pipeline.stages[number].node.output.itemsize * ring.rows * ring.row, target.l1_bytes)
-        cost += (
-            2
-            * passing
-            * (near * (0.3 + 0.7 * beyond_l1) + far * _overflow(2 * pipeline.scratch_bytes, target.l2_bytes))
-        )
+        beyond_l2 = _overflow(2 * pipeline.scratch_bytes, target.l2_bytes)
+        cost += 2 * passing * (near * (0.3 + 0.7 * beyond_l1) + far * beyond_l2)
     # Each chunk of a dense stage reads its input again, and each band its weights.
     for segment in pipeline.segments:
         number = segment.stages[0]
@@ -85,10 +82,7 @@ def _traffic(pipeline: Pipeline, target: Target, weights: int) -> tuple[float, f
         reused, panel = source / (bands if bands_outside else 1), FLOAT * head.weight_count() / segment.chunks
         passes = segment.chunks - 1 + 2 * bool(head.prepared_size)
         in_l2 = reused + panel + FLOAT * (head.workspace_size - head.prepared_size)
-        cost += (
-            source
-            * passes
-            * (0.3 * near * _overflow(reused + panel, target.l1_bytes) + far * _overflow(in_l2, target.l2_bytes))
-        )
+        beyond_l1, beyond_l2 = _overflow(reused + panel, target.l1_bytes), _overflow(in_l2, target.l2_bytes)
+        cost += source * passes * (0.3 * near * beyond_l1 + far * beyond_l2)
     cost += weights * (bands if bands_outside else 1) * near * 0.3
     return cost, weights * (1 + (bands - 1) * spilled)

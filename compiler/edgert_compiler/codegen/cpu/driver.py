@@ -112,16 +112,9 @@ class _Driver:
         return Rows(start + chunk * ring.chunk, ring.pixel, ring.row, ring.rows * (ring.rows < writer.height))
 
     def _call(
-        self,
-        number: int,
-        named: Pass,
-        chunk: Expr,
-        vectors: int,
-        weights: Pointer,
-        rows: tuple[Expr, Expr],
-        stride: int,
+        self, number: int, what: Pass, chunk: Expr, vectors: int, weights: Pointer, rows: tuple[Expr, Expr], stride: int
     ) -> None:
-        pipeline, (part, body) = self._pipeline, named
+        pipeline, (part, body) = self._pipeline, what
         stage, before = pipeline.stages[number], pipeline.stages[number - 1].node.output if number else None
         source_chunk = chunk if stage.channelwise else 0
         images = [

@@ -52,9 +52,8 @@ class DirectIntegerConv(DirectConv):
     def pack(self, first: int, vectors: int) -> list[Array]:
         (row_masks, rows), (column_masks, _) = self._masks
         rest = self._panel(first, vectors).astype(np.int64)
-        shares = np.einsum("tio,i->to", rest[:, : self._grouped.depth], self._stored_zero).reshape(
-            self.rows.size, -1, rest.shape[2]
-        )
+        shares = np.einsum("tio,i->to", rest[:, : self._grouped.depth], self._stored_zero)
+        shares = shares.reshape(self.rows.size, -1, rest.shape[2])
         bias = self.lanes_of(self._conv.bias, first, vectors).ravel()
         biases = bias - np.einsum("ay,bx,yxo->abo", row_masks, column_masks, shares)
         parts = [np.resize(rows, self._row_table_size).astype(np.int32), biases.astype(np.int32)]

@@ -31,9 +31,7 @@ class Reducing(Stage):
         with tir.loop(frame.start, frame.stop) as y:
             row, output, nothing = source.at(y), self.cursor(frame, y), tir.bind(tir.splat(start, lanes))
             for x, count in each_pixel_block(self.width, self.tile.pixels):
-                totals, pixels = Registers(count, tir.vector_type(lanes)), row + x * source.pixel
-                for pixel in range(count):
-                    totals[pixel] = nothing
+                totals, pixels = Registers(count, tir.vector_type(lanes), [nothing] * count), row + x * source.pixel
                 for channel, real in each_pixel_block(self._depth, lanes):
                     for pixel in range(count):
                         value = (pixels + channel).load(pixel * source.pixel, lanes)
@@ -80,15 +78,10 @@ class Multiplying(Stage):
     def emit(self, frame: Frame) -> None:
         source, ahead = frame.sources[0], Prefetcher(frame.workspace, 0, 1)
         with tir.loop(frame.start, frame.stop) as y:
-            row, output, panel = (
-                source.at(y),
-                self.cursor(frame, y),
-                frame.workspace + (y - frame.start) * self._panel_size,
-            )
+            row, output = source.at(y), self.cursor(frame, y)
+            panel, zeros = frame.workspace + (y - frame.start) * self._panel_size, [tir.splat(0, self.lanes)]
             for run, x in each_tile(row_runs(self.width, self.tile.pixels, Axis(), self.width)):
-                sums = ProductTile(
-                    self.arithmetic, frame.core, [[tir.splat(0, self.lanes)] * frame.vectors] * run.pixels
-                )
+                sums = ProductTile(self.arithmetic, frame.core, [zeros * frame.vectors] * run.pixels)
                 offsets = {pixel: pixel * source.pixel for pixel in range(run.pixels)}
                 sums.accumulate(row + x * source.pixel, offsets, panel, self._depth, ahead)
                 output.moved(x).finish(sums.results())

@@ -44,8 +44,7 @@ class Prefetcher:
     def __init__(self, start: Pointer, words: int, tiles: int) -> None:
         """Each of `tiles` passes over a panel fetches its share of `words` for each update."""
         self.rate = min(words * FLOAT / tiles, 3 * tir.CACHE_LINE)  # bytes for each update
-        self._start, self._done = start, Registers(1, "int32")
-        self._done[0] = 0
+        self._start, self._done = start, Registers(1, "int32", [0])
 
     def advance(self, updates: int) -> Pointer:
         here = self._start + self._done[0]
@@ -59,10 +58,8 @@ class ProductTile:
     def __init__(self, arithmetic: Float, core: Core, initial: Sequence[Sequence[Expr]]) -> None:
         """`initial` has each pixel's vectors."""
         self._arithmetic, self._core, self._vectors = arithmetic, core, len(initial[0])
-        self._size = len(initial) * self._vectors
-        self._registers = Registers(self._size, tir.vector_type(arithmetic.target.lanes, arithmetic.sum_type))
-        for index in range(self._size):
-            self._registers[index] = initial[index // self._vectors][index % self._vectors]
+        self._size, dtype = len(initial) * self._vectors, tir.vector_type(arithmetic.target.lanes, arithmetic.sum_type)
+        self._registers = Registers(self._size, dtype, [vector for pixel in initial for vector in pixel])
 
     def totals(self) -> list[tuple[int, int, Expr]]:
         """Each sum, after its pixel and vector."""
@@ -79,8 +76,8 @@ class ProductTile:
         """For each pixel in `offsets`, adds `updates` elements from its offset in `source` times the panel's rows."""
         upcoming, target = ahead.advance(updates), self._arithmetic.target
         if target.neon:
-            wide = target.architecture == "aarch64"
-            loop = self._arithmetic.neon_loop(self._core)(wide, list(offsets), self._vectors, updates, ahead.rate)
+            wide, kind = target.architecture == "aarch64", self._arithmetic.number_type
+            loop = self._arithmetic.neon_loop(self._core)(wide, list(offsets), self._vectors, updates, ahead.rate, kind)
             with tir.llvm_definitions(loop.definition()):
                 tir.call(loop.name, self._registers.address, panel, upcoming, *(source + o for o in offsets.values()))
             return

@@ -1,7 +1,7 @@
 """The ways in which a run of nodes can become one step."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...graph import nodes
@@ -22,6 +22,17 @@ from .stage import Stage, Tile
 from .winograd import SIDES, Winograd, winograd_arithmetic
 
 _CHANNELWISE_CHUNK = 64  # channels, when a step is divided by channels and has no dense stage to set the chunk
+_PLAIN_STAGES: dict[type, Callable[..., Stage]] = {  # those with no register tile to choose
+    nodes.Conv: channelwise.Depthwise,
+    nodes.Pool: channelwise.Pooling,
+    nodes.GlobalPool: channelwise.GlobalPooling,
+    nodes.Map: lambda node, _, target: channelwise.Elementwise(node, target),
+    nodes.Reduce: mixing.Reducing,
+    nodes.Shuffle: rearrange.Shuffling,
+    nodes.Resample: rearrange.Resampling,
+    nodes.Import: boundary.Importing,
+    nodes.Export: boundary.Exporting,
+}
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,6 @@ class Scheduler:
 
     def _stage(self, node: Node, tile: Tile, band: int) -> Stage:
         operation, target = node.operation, self.target
-        stage: Stage
         match operation:
             case IntegerConv() if tile.winograd:
                 return IntegerWinograd(node, operation, target, tile, band)
@@ -99,25 +109,7 @@ class Scheduler:
                 return DirectConv(node, operation, target, tile)
             case nodes.MatMul():
                 return mixing.Multiplying(node, target, tile)
-            case nodes.Reduce():
-                stage = mixing.Reducing(node, operation, target)
-            case Conv():
-                stage = channelwise.Depthwise(node, operation, target)
-            case nodes.Pool():
-                stage = channelwise.Pooling(node, operation, target)
-            case nodes.GlobalPool():
-                stage = channelwise.GlobalPooling(node, operation, target)
-            case nodes.Map():
-                stage = channelwise.Elementwise(node, target)
-            case nodes.Shuffle():
-                stage = rearrange.Shuffling(node, operation, target)
-            case nodes.Resample():
-                stage = rearrange.Resampling(node, operation, target)
-            case Import():
-                stage = boundary.Importing(node, operation, target)
-            case _:
-                assert isinstance(operation, nodes.Export)
-                stage = boundary.Exporting(node, operation, target)
+        stage = _PLAIN_STAGES[type(operation)](node, operation, target)
         stage.chunk = tile.vectors or stage.chunk
         return stage
 
@@ -128,10 +120,8 @@ class Scheduler:
         conv, (_, _, width, channels) = node.operation, node.output.shape
         vectors = ceil_div(channels, self.target.lanes)
         if side and isinstance(conv, Conv):
-            width, arithmetic = (
-                ceil_div(width, side) * ceil_div(band, side),
-                winograd_arithmetic(conv, side, self.target),
-            )
+            width = ceil_div(width, side) * ceil_div(band, side)
+            arithmetic = winograd_arithmetic(conv, side, self.target)
             depth = ceil_div(node.sources[0].shape[3], arithmetic.channels_per_update)
             shapes = list(tile_shapes(arithmetic, width, vectors))
             shapes.sort(key=lambda shape: (product_cost(arithmetic, shape, width, vectors, depth), shape))
@@ -147,15 +137,11 @@ class Scheduler:
         stages = [self.stage(node, tile, 0) for node, tile in zip(run, tiles, strict=True)]
         head, last = stages[0], stages[-1]
         divisible = all(stage.channelwise for stage in stages[1:]) and (head.channelwise or _is_product(head.node))
-        chunked = (
-            (Tile(vectors=min(_CHANNELWISE_CHUNK // head.lanes, head.vectors)), *tiles[1:])
-            if head.channelwise
-            else tiles
-        )
+        first = Tile(vectors=min(_CHANNELWISE_CHUNK // head.lanes, head.vectors)) if head.channelwise else tiles[0]
         for band in self._bands(last.height):
             yield Schedule(band, False, tiles)
             if divisible:
-                yield Schedule(band, True, chunked)
+                yield Schedule(band, True, (first, *tiles[1:]))
         for side in _winograd_sides(last.node):
             for band in (side * rows for rows in self._bands(ceil_div(last.height, side))):
                 for by_chunk in {False, len(run) == 1}:

@@ -134,10 +134,8 @@ class Winograd(Stage):
         lanes, width = self.lanes, frame.vectors * self.lanes
         words = self.arithmetic.update_words(frame.vectors)
         panels, panel_size = self._bias(frame) + width, self._depth * words
-        workspace, zeros = (
-            frame.workspace.cast(self.arithmetic.sum_type),
-            [tir.constant(0, self._sum_type)] * frame.vectors,
-        )
+        workspace = frame.workspace.cast(self.arithmetic.sum_type)
+        zeros = [tir.constant(0, self._sum_type)] * frame.vectors
         counts = {self._down, ceil_div(self.height, self._side) % self._down} - {0}
         for count in sorted(counts):
             tiles = count * self._across

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import tvm
 
 from edgert.manifest import Preprocessing
 
+from ...frontends import ImportedModel
 from ...graph import nodes
 from ...graph.from_relax import lower_graph
 from ...graph.nodes import Conv, Export, Generic, Graph, Import, Node, Value
@@ -30,27 +30,20 @@ HALF_TOLERANCE = 0.05  # of the largest output
 Chooser = Callable[[Graph, Gpu], Sequence[Choice]]  # one choice for each node
 
 
-def likeliest_choices(graph: Graph, gpu: Gpu) -> list[Choice]:
-    return [likeliest(node, gpu) for node in graph.nodes]
-
-
 def build_opencl_program(
-    module: tvm.IRModule,
+    model: ImportedModel,
     target: Target,
     gpu: Gpu,
-    *,
-    input_names: Sequence[str],
-    output_names: Sequence[str],
-    preprocessing: Preprocessing | None = None,
     halves: Fitting | None = None,
     tuning: Chooser | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Program:
-    """As the CPU's `build_program`. With `halves`, it stores as float16 all that fits."""
-    graph, half = lower_graph(module, preprocessing), halves is not None
+    """With `halves`, it stores as float16 all that fits. No GPU need be present: `load` checks the kernels."""
+    graph, half = lower_graph(model.module, preprocessing), halves is not None
     if halves:
         store_images_as_halves(graph, halves)
-    plan = plan_steps(graph, gpu, (tuning or likeliest_choices)(graph, gpu), half)
-    return assemble(graph, plan, target, gpu, half).finish(input_names, output_names)
+    choices = tuning(graph, gpu) if tuning else [likeliest(node, gpu) for node in graph.nodes]
+    return assemble(graph, plan_steps(graph, gpu, choices, half), target, gpu, half).finish(model)
 
 
 @dataclass(frozen=True)

@@ -33,15 +33,15 @@ def _slide(
         corner = tir.bind(at(source, n, rows.position(y, row_tap), left) + channel)
         weights = [weight(row_tap * columns.size + first_tap + tap) for tap in range(unrolled)]
         for column, uses in sorted(users.items()):
-            value = load(
-                corner + column * pitch(source), within(left + column, least + column, most + column, source.shape[2])
-            )
+            inside = within(left + column, least + column, most + column, source.shape[2])
+            value = load(corner + column * pitch(source), inside)
             for pixel, tap in uses:
                 sums[pixel] = combine(value, weights[tap], sums[pixel])
 
 
-def _size(image: Value, strip: Strip, lanes: int) -> tuple[int, int, int]:
-    return pitch(image) // lanes, strip.tiles, image.shape[0] * image.shape[1]
+def _shape(image: Value, strip: Strip, lanes: int) -> tuple[tuple[int, int], tuple[int, int, int]]:
+    """A kernel's tile and size."""
+    return (strip.pixels, lanes), (pitch(image) // lanes, strip.tiles, image.shape[0] * image.shape[1])
 
 
 def depthwise(node: Node, conv: Conv, choice: Choice, weight_type: str) -> Kernel:
@@ -61,9 +61,7 @@ def depthwise(node: Node, conv: Conv, choice: Choice, weight_type: str) -> Kerne
         epilogue.finish(buffers, n, y, x, channel, sums.owned(strip, tile))
 
     inputs, multiply_adds = [source, weights, *epilogue.inputs], output.size * conv.weights[0].size
-    return Kernel(
-        conv_label(conv), (strip.pixels, lanes), _size(output, strip, lanes), output, inputs, body, multiply_adds
-    )
+    return Kernel(conv_label(conv), *_shape(output, strip, lanes), output, inputs, body, multiply_adds)
 
 
 def _larger(value: Expr, total: Expr) -> Expr:
@@ -91,14 +89,7 @@ def pooling(node: Node, pool: Pool, choice: Choice) -> Kernel:
                 sums[pixel] *= tir.splat(tir.bind(factors.read(y) * factors.read(height + x + pixel)), lanes)
         epilogue.finish(buffers, n, y, x, channel, sums.owned(strip, tile))
 
-    return Kernel(
-        pool_label(pool),
-        (strip.pixels, lanes),
-        _size(output, strip, lanes),
-        output,
-        [source, *scales, *epilogue.inputs],
-        body,
-    )
+    return Kernel(pool_label(pool), *_shape(output, strip, lanes), output, [source, *scales, *epilogue.inputs], body)
 
 
 def reduction(
@@ -139,5 +130,5 @@ def elementwise(node: Node, _: Map, choice: Choice) -> Kernel:
         value = buffers[source].load(at(source, n, y, x) + block * lanes, lanes)
         epilogue.finish(buffers, n, y, x, block * lanes, [(value, True)])
 
-    size = _size(output, Strip(output.shape[2], 1), lanes)
-    return Kernel("elementwise", (1, lanes), size, output, [source, *epilogue.inputs], body)
+    shape = _shape(output, Strip(output.shape[2], 1), lanes)
+    return Kernel("elementwise", *shape, output, [source, *epilogue.inputs], body)

@@ -158,20 +158,12 @@ class Epilogue:
                 buffers[output].store(start + pixel * pitch(output), MATH.evaluate(self._formula, result, read))
 
 
-class Sums:
+class Sums(tir.Registers):
     """A register tile: one vector of channels for each pixel."""
 
     def __init__(self, pixels: int, lanes: int, initial: float = 0) -> None:
         self.pixels, self.lanes = pixels, lanes
-        self._totals = tir.Registers(pixels, tir.vector_type(lanes))
-        for pixel in range(pixels):
-            self._totals[pixel] = tir.splat(initial, lanes)
-
-    def __getitem__(self, pixel: int) -> Expr:
-        return self._totals[pixel]
-
-    def __setitem__(self, pixel: int, value: Expr) -> None:
-        self._totals[pixel] = value
+        super().__init__(pixels, tir.vector_type(lanes), [tir.splat(initial, lanes)] * pixels)
 
     def owned(self, strip: Strip, tile: Expr) -> list[tuple[Expr, Expr]]:
         """As `Epilogue.finish` takes them."""

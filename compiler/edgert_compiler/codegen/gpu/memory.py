@@ -1,7 +1,8 @@
 """Places tensors on the device. Each starts a buffer of its own, as drivers differ on overlapping sub-buffers."""
 
 from ...graph.nodes import Value
-from ...schedule.arena import aligned, lifetimes
+from ...schedule.arena import ALIGNMENT, lifetimes
+from ...sizes import round_up
 from ..common.memory import checked_size
 from ..common.program import Argument, Space
 from .kernel import at
@@ -37,5 +38,5 @@ class DeviceMemory:
         data = value.data.tobytes()
         if data not in self._constants:
             self._constants[data] = Argument(Space.DEVICE_WEIGHTS, len(self.weights), _size(value))
-            self.weights += data.ljust(aligned(len(data)), b"\0")
+            self.weights += data.ljust(round_up(len(data), ALIGNMENT), b"\0")
         return self._constants[data]

@@ -7,7 +7,7 @@ import numpy as np
 from ...graph.nodes import Node, Resample, Samples, Shuffle
 from ..common import tir
 from ..common.tir import Expr
-from .kernel import Buffers, Epilogue, Kernel, at, pitch, table, within
+from .kernel import Buffers, Epilogue, Kernel, Sums, at, pitch, table, within
 from .language import multiply_add, vector_of
 
 _Picks = list[tuple[int, int]]
@@ -32,8 +32,7 @@ def shuffling(node: Node, shuffle: Shuffle) -> Kernel:
     blocks = pitch(output) // 4
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        (n, y), picked = tir.divide(line, height), tir.Registers(1, "float32x4")
-        picked[0] = tir.splat(0, 4)
+        (n, y), picked = tir.divide(line, height), Sums(1, 4)
         for run, picks, stride in _runs(shuffle.picks):
             with tir.when(within(block - run.start, -run.start, blocks - 1 - run.start, len(run))):
                 images = [(node.sources[source], channel) for source, channel in picks]

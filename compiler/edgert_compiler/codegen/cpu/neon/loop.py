@@ -35,7 +35,7 @@ class Loop(ABC):
     vectors: int
     depth: int  # updates
     pace: float  # bytes to prefetch in each update
-    kind: str = "float32"  # of the weights
+    kind: str  # of the weights
 
     def __post_init__(self) -> None:
         self.pixels = len(self.rows)
