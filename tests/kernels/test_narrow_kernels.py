@@ -122,8 +122,8 @@ def test_integer_winograd_is_exact_where_its_sums_wrap_and_unused_where_they_wou
         real = graph.node("DequantizeLinear", x, 1.0, zero), graph.node("DequantizeLinear", weights, 1.0)
         outputs.append(graph.node("Conv", *real))
 
-    def largest_tiles(steps, chain):
-        return [max(steps.choices([node]), key=lambda choice: choice.tiles[0].winograd) for node in chain]
+    def largest_tiles(scheduler, chain):
+        return [max(scheduler.schedules([node]), key=lambda each: each.tiles[0].winograd) for node in chain]
 
     bundle, program, inputs, _ = compiled(
         imported(cases.finish(*outputs), tmp_path), target, tmp_path, tuning=largest_tiles
