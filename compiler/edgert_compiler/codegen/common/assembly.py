@@ -58,4 +58,5 @@ class Assembly:
 
 
 def _named(names: Sequence[str] | None, values: list[Value]) -> tuple[Tensor, ...]:
-    return tuple(Tensor(names[n] if names else str(n), value.shape, value.dtype) for n, value in enumerate(values))
+    pairs = zip(names or map(str, range(len(values))), values, strict=True)
+    return tuple(Tensor(name, value.shape, value.dtype) for name, value in pairs)
