@@ -41,32 +41,50 @@ INLINE void store_tinted(uint8_t *rgb, bytes luma, tint added, yuv_range range) 
     store_pixels(rgb, narrow(plus(y, added.red)), narrow(plus(y, added.green)), narrow(blue));
 }
 
-/* Two rows that share their chroma are converted together. */
+/* A row of YUV, and the next if that has the same chroma. `u` is NULL for YUYV, and `v` also for NV12. */
+typedef struct yuv_rows {
+    const uint8_t *y, *next_y, *u, *v;
+} yuv_rows;
+
+INLINE void convert_yuv_rows(yuv_rows from, bool paired, size_t width, uint8_t *rgb, uint8_t *next_rgb, yuv_range range) {
+    const uint8_t *end = rgb + 3 * width;
+    do {
+        bytes luma;
+        unsigned_words u, v;
+        if (__builtin_expect(from.v != NULL, true)) {
+            luma = load(from.y), from.y += LANES;
+            u = load_as_words(from.u) << 8, from.u += LANES / 2;
+            v = load_as_words(from.v) << 8, from.v += LANES / 2;
+        } else {
+            unsigned_words both;
+            if (from.u) {
+                luma = load(from.y), from.y += LANES;
+                both = (unsigned_words)load(from.u), from.u += LANES;
+            } else {
+                luma = load_alternate(from.y, 0);
+                both = (unsigned_words)load_alternate(from.y, 1), from.y += 2 * LANES;
+            }
+            u = both << 8, v = both & 0xFF00;
+        }
+        tint added = tint_of(u, v, range);
+        store_tinted(rgb, luma, added, range), rgb += 3 * LANES;
+        if (__builtin_expect(!paired, false)) continue;
+        store_tinted(next_rgb, load(from.next_y), added, range), next_rgb += 3 * LANES, from.next_y += LANES;
+    } while (rgb < end);
+}
+
 INLINE void convert_yuv(const frame *source, area part, uint8_t *rgb, size_t stride) {
     yuv_range range = RANGES[source->full_range];
-    frame_format format = source->format;
-    for (int y = part.y, end = y + part.height; y < end;) {
-        bool paired = format != FRAME_YUYV && y % 2 == 0 && y + 1 < end;
-        const uint8_t *row = address(source, 0, part.x, y), *next_row = paired ? row + source->strides[0] : NULL;
-        const uint8_t *us = format == FRAME_YUYV ? NULL : address(source, 1, part.x, y);
-        const uint8_t *vs = format == FRAME_YUV420 ? address(source, 2, part.x, y) : NULL;
-        uint8_t *to = rgb;
-        for (size_t pair = 0; pair < (size_t)part.width / 2; pair += LANES / 2, to += 3 * LANES) {
-            bytes luma;
-            unsigned_words u, v;
-            if (vs) {
-                luma = load(row + 2 * pair);
-                u = load_as_words(us + pair) << 8, v = load_as_words(vs + pair) << 8;
-            } else {
-                luma = us ? load(row + 2 * pair) : load_alternate(row + 4 * pair, 0);
-                unsigned_words both = (unsigned_words)(us ? load(us + 2 * pair) : load_alternate(row + 4 * pair, 1));
-                u = both << 8, v = both & 0xFF00;
-            }
-            tint added = tint_of(u, v, range);
-            store_tinted(to, luma, added, range);
-            if (paired) store_tinted(to + stride, load(next_row + 2 * pair), added, range);
-        }
-        y += 1 + paired;
+    const uint8_t *tops[3] = {NULL};
+    size_t strides[3] = {0};
+    UNROLLED for (int plane = 0; plane < 3; plane++) {
+        if (PAIR_BYTES[source->format][plane]) tops[plane] = address(source, plane, part.x, 0), strides[plane] = source->strides[plane];
+    }
+    for (size_t y = (size_t)part.y, end = y + (size_t)part.height; y < end;) {
+        bool paired = tops[1] && y % 2 == 0 && y + 1 < end;
+        yuv_rows from = {tops[0] + y * strides[0], tops[0] + (y + paired) * strides[0], tops[1] ? tops[1] + y / 2 * strides[1] : NULL, tops[2] ? tops[2] + y / 2 * strides[2] : NULL};
+        convert_yuv_rows(from, paired, (size_t)part.width, rgb, rgb + stride * paired, range);
+        y += 1u + paired;
         rgb += stride << paired;
     }
 }

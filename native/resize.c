@@ -30,10 +30,11 @@ typedef struct resizer {
     int16_t *row_weights;
     line *columns; /* of the band */
     line *rows;    /* after the first pass: `capacity` for each block */
+    uint8_t *finished_row; /* with room for a block on either side */
     int capacity;
     span held_rows;
     _Alignas(64) uint8_t tile[LANES * TILE * 3];
-    uint8_t block[LANES][LANES * 3];
+    uint8_t block[LANES * LANES * 3]; /* a column after another */
 } resizer;
 
 static size_t whole_lines(size_t size) { return (size + sizeof(line) - 1) / sizeof(line); }
@@ -41,7 +42,7 @@ static size_t whole_lines(size_t size) { return (size + sizeof(line) - 1) / size
 size_t edgert_frame_scratch(uint32_t width, uint32_t height) {
     /* Filters overlap four deep, and a row's may span a side. The warp needs less than the lines alone. */
     size_t side = width > height ? width : height, weights = 5 * MAX_FRAME_SIDE + 6 * side + WEIGHTS_SLACK;
-    size_t tables = whole_lines(sizeof(resizer) + side * sizeof(window) + weights * sizeof(int16_t));
+    size_t tables = whole_lines(sizeof(resizer) + side * sizeof(window) + weights * sizeof(int16_t) + 3 * (side + 2 * LANES));
     return (tables + 2 * MAX_LINES) * sizeof(line);
 }
 
@@ -53,19 +54,18 @@ INLINE void shuffle(bytes rows[8]) {
 }
 
 /* Makes a line of each column of LANES rows of RGB. `count` is a multiple of 16. */
-VECTORISED static void transpose(const uint8_t *rgb, size_t stride, int count, line *lines) {
-    word_pair *to = (word_pair *)lines;
-    for (const uint8_t *end = rgb + 3 * count; rgb < end; rgb += 16, to += 16) {
-        bytes halves[2][8];
-        UNROLLED for (size_t half = 0; half < 2; half++) {
-            UNROLLED for (size_t row = 0; row < 8; row++) halves[half][row] =
-                load_apart(rgb + (8 * half + row) * stride, 16 * stride);
-            UNROLLED for (int round = 0; round < 3; round++) shuffle(halves[half]);
-        }
-        UNROLLED for (int pair = 0; pair < 8; pair++) {
-            word_pair upper = widen(halves[0][pair]), lower = widen(halves[1][pair]);
-            to[2 * pair] = (word_pair){upper.low, lower.low};
-            to[2 * pair + 1] = (word_pair){upper.high, lower.high};
+VECTORISED __attribute__((noinline)) static void transpose(const uint8_t *rgb, size_t stride, int count, line *lines) {
+    ROLLED for (int half = 0; half < 2; half++) {
+        const uint8_t *from = rgb + (half ? 8 * stride : 0), *end = from + 3 * count;
+        for (words *to = (words *)lines + half; from < end; from += 16, to += 32) {
+            bytes rows[8];
+            UNROLLED for (size_t row = 0; row < 8; row++) rows[row] = load_apart(from + row * stride, 16 * stride);
+            UNROLLED for (int round = 0; round < 3; round++) shuffle(rows);
+            UNROLLED for (size_t pair = 0; pair < 8; pair++) {
+                word_pair columns = widen(rows[pair]);
+                to[4 * pair] = columns.low;
+                to[4 * pair + 2] = columns.high;
+            }
         }
     }
 }
@@ -125,18 +125,24 @@ VECTORISED static void filter_band(resizer *self, span results) {
     int extra_bits = self->across.extra_bits;
     span held = {-1, -1};
     for (int left = results.first; left < results.end; left += LANES, rows += self->capacity) {
-        int count = smaller(LANES, results.end - left), step = self->right_to_left ? -3 * LANES : 3 * LANES;
-        uint8_t *block = (uint8_t *)self->block;
-        ptrdiff_t place = self->right_to_left ? 3 * LANES * (count - 1) : 0;
-        for (const window *taps = windows + left, *end = taps + count; taps < end; taps++, place += step) {
-            if (__builtin_expect(held.end < taps->end, false))
-                held = columns_for(self, held, (int)(taps - windows), results.end - 1);
-            pixels result = filter(columns + (taps->first - held.first), *taps, extra_bits);
-            store_pixels(block + place, result.channels[0], result.channels[1], result.channels[2]);
+        uint8_t *to = self->block;
+        ptrdiff_t step = 3 * LANES;
+        if (self->right_to_left) to += step * (LANES - 1), step = -step;
+        const window *taps = windows + left, *end = windows + smaller(left + LANES, results.end);
+        while (taps < end) {
+            if (held.end < taps->end) held = columns_for(self, held, (int)(taps - windows), results.end - 1);
+            for (; taps < end && taps->end <= held.end; taps++, to += step) {
+                pixels result = filter(columns + (taps->first - held.first), *taps, extra_bits);
+                store_pixels(to, result.channels[0], result.channels[1], result.channels[2]);
+            }
         }
-        transpose(block, 3 * LANES, LANES, rows);
+        transpose(self->block, 3 * LANES, LANES, rows);
     }
     self->held_rows.end += LANES;
+}
+
+static void scatter(const uint8_t *rgb, int count, uint8_t *to, ptrdiff_t stride) {
+    for (int x = 0; x < count; x++) memcpy(to + x * stride, rgb + 3 * x, 3);
 }
 
 /* Some columns of one row of the canvas. */
@@ -150,18 +156,18 @@ VECTORISED static void filter_row(resizer *self, int y, span results) {
         while (held->end < taps.end) filter_band(self, results);
     }
     const line *rows = self->rows + (taps.first - held->first);
-    uint8_t *rgb = self->first_row + y * self->row_stride;
-    ptrdiff_t pixel_stride = self->pixel_stride;
-    for (int x = results.first; x < results.end; x += LANES, rows += capacity) {
+    int width = results.end - results.first, left = self->right_to_left ? self->width - results.end : results.first;
+    uint8_t *place = self->first_row + y * self->row_stride + left * self->pixel_stride;
+    uint8_t *to = self->finished_row;
+    ptrdiff_t step = 3 * LANES;
+    bool swapped = self->swapped;
+    if (self->right_to_left) to += 3 * (width - LANES), step = -step;
+    for (int x = 0; x < width; x += LANES, rows += capacity, to += step) {
         pixels result = filter(rows, taps, extra_bits);
-        int count = smaller(LANES, results.end - x);
-        uint8_t *place = rgb + (self->right_to_left ? self->width - x - count : x) * pixel_stride;
-        uint8_t *to = count == LANES && pixel_stride == 3 ? place : self->tile;
-        if (self->swapped) store_pixels(to, result.channels[2], result.channels[1], result.channels[0]);
-        else store_pixels(to, result.channels[0], result.channels[1], result.channels[2]);
-        if (to == place) continue;
-        for (int at = 0; at < count; at++) memcpy(place + at * pixel_stride, to + 3 * at, 3);
+        store_pixels(to, swapped ? result.channels[2] : result.channels[0], result.channels[1], swapped ? result.channels[0] : result.channels[2]);
     }
+    if (self->pixel_stride == 3) memcpy(place, self->finished_row, 3 * (size_t)width);
+    else scatter(self->finished_row, width, place, self->pixel_stride);
 }
 
 /* Since version 13, Pillow takes the columns first if the height shrinks by more than twice as much as the width. */
@@ -200,7 +206,8 @@ SETUP static void prepare(resizer *self, const resize_job *job) {
         self->windows[x] = edgert_filter_window(&self->across, x, weights);
     self->row_weights = weights;
     weights += self->down.max_taps + WEIGHTS_SLACK;
-    self->columns = (line *)self + whole_lines((size_t)((char *)weights - (char *)self));
+    self->finished_row = (uint8_t *)weights + 3 * LANES;
+    self->columns = (line *)self + whole_lines((size_t)(self->finished_row + 3 * (self->width + LANES) - (uint8_t *)self));
     self->rows = self->columns + self->across.max_taps + TILE;
     self->capacity = self->down.max_taps + LANES;
 }

@@ -1,8 +1,8 @@
 #include "resize_filter.h"
 
-/* A long filter is summed in pieces, so that its weights can be scaled up: by as much as keeps their peak near
- * 1 / MIN_SPREAD, or a third more at the frame's edge. A piece's sum then stays below 2, which fits in a word. */
-enum { PIECE_TAPS = 16, MIN_SPREAD = 12 };
+/* Rounding each product to a word costs less than half a level in all, up to this reduction. Beyond it, weights get a
+ * bit more for each halving, up to what 32 bits hold. */
+enum { LONG_STEP = 24, MAX_EXTRA_BITS = 8 };
 
 typedef float floats __attribute__((vector_size(LANES)));
 typedef int32_t integers __attribute__((vector_size(LANES)));
@@ -14,7 +14,7 @@ SETUP axis edgert_filter_axis(double start, double end, int extent, int size, bo
     double stretch = step > 1 ? step : 1, reach = bicubic ? 2 * stretch : stretch;
     axis along = {(float)start, step, reach, (float)(1 / stretch), extent, smaller((int)(2 * reach) + 2, extent), 0,
                   bicubic};
-    while (MIN_SPREAD << (along.extra_bits + 1) <= step) along.extra_bits++;
+    while (LONG_STEP << along.extra_bits <= step && along.extra_bits < MAX_EXTRA_BITS) along.extra_bits++;
     return along;
 }
 
@@ -57,18 +57,20 @@ VECTORISED window edgert_filter_window(const axis *along, int result, int16_t *w
 }
 
 VECTORISED void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int extra_bits,
-                                   uint8_t *result) {
+                                   pixels *result) {
     enum { PARTS = sizeof(line) / sizeof(half_words) };
+    integers totals[PARTS] = {{0}};
+    for (const half_words *samples = (const half_words *)lines; taps > 0; taps--, weights++) {
+        ROLLED for (int part = 0; part < PARTS; part++) {
+            totals[part] += (__builtin_convertvector(*samples++, integers) >> 7) * *weights;
+        }
+    }
     union {
         line whole;
         half_words parts[PARTS];
     } sum;
-    integers totals[PARTS] = {{0}};
-    for (int done = 0; done < taps; done += PIECE_TAPS) {
-        sum.whole = weighted_sum(lines + done, weights + done, smaller(PIECE_TAPS, taps - done));
-        for (int part = 0; part < PARTS; part++) totals[part] += __builtin_convertvector(sum.parts[part], integers);
+    ROLLED for (int part = 0; part < PARTS; part++) {
+        sum.parts[part] = __builtin_convertvector(totals[part] >> (8 + extra_bits), half_words);
     }
-    for (int part = 0; part < PARTS; part++)
-        sum.parts[part] = __builtin_convertvector(totals[part] >> extra_bits, half_words);
-    for (int channel = 0; channel < 3; channel++) store(result + channel * LANES, narrow(sum.whole.channels[channel]));
+    *result = rounded(sum.whole);
 }

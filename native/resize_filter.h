@@ -61,13 +61,13 @@ INLINE pixels rounded(line sum) {
 }
 
 /* `filter`, for an axis with extra bits. */
-void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int extra_bits, uint8_t *result);
+void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int extra_bits, pixels *result);
 
 /* One result. `lines` begins with the window's first. */
 INLINE pixels filter(const line *lines, window taps, int extra_bits) {
     if (__builtin_expect(extra_bits == 0, true))
         return rounded(weighted_sum(lines, taps.weights, taps.end - taps.first));
-    uint8_t result[3 * LANES];
-    edgert_filter_long(lines, taps.weights, taps.end - taps.first, extra_bits, result);
-    return (pixels){{load(result), load(result + LANES), load(result + 2 * LANES)}};
+    pixels result;
+    edgert_filter_long(lines, taps.weights, taps.end - taps.first, extra_bits, &result);
+    return (pixels){{result.channels[0], result.channels[1], result.channels[2]}};
 }

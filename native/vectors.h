@@ -26,6 +26,7 @@ enum { LANES = 16 };
 #define INLINE VECTORISED static inline __attribute__((always_inline))
 /* Arrays of vectors stay in registers only if the loops over them are unrolled. */
 #define UNROLLED _Pragma("GCC unroll 8")
+#define ROLLED _Pragma("GCC unroll 1")
 
 typedef uint8_t bytes __attribute__((vector_size(LANES)));
 typedef int16_t words __attribute__((vector_size(LANES)));
@@ -45,8 +46,6 @@ INLINE bytes load(const uint8_t *from) {
     memcpy(&loaded, from, sizeof loaded);
     return loaded;
 }
-
-INLINE void store(uint8_t *to, bytes all) { memcpy(to, &all, sizeof all); }
 
 INLINE words repeat(int16_t value) { return (words){0} + value; }
 
