@@ -46,7 +46,8 @@ typedef struct yuv_rows {
     const uint8_t *y, *next_y, *u, *v;
 } yuv_rows;
 
-INLINE void convert_yuv_rows(yuv_rows from, bool paired, size_t width, uint8_t *rgb, uint8_t *next_rgb, yuv_range range) {
+INLINE void convert_yuv_rows(yuv_rows from, bool paired, size_t width, uint8_t *rgb, uint8_t *next_rgb,
+                             yuv_range range) {
     const uint8_t *end = rgb + 3 * width;
     do {
         bytes luma;
@@ -78,11 +79,13 @@ INLINE void convert_yuv(const frame *source, area part, uint8_t *rgb, size_t str
     const uint8_t *tops[3] = {NULL};
     size_t strides[3] = {0};
     UNROLLED for (int plane = 0; plane < 3; plane++) {
-        if (PAIR_BYTES[source->format][plane]) tops[plane] = address(source, plane, part.x, 0), strides[plane] = source->strides[plane];
+        if (PAIR_BYTES[source->format][plane])
+            tops[plane] = address(source, plane, part.x, 0), strides[plane] = source->strides[plane];
     }
     for (size_t y = (size_t)part.y, end = y + (size_t)part.height; y < end;) {
         bool paired = tops[1] && y % 2 == 0 && y + 1 < end;
-        yuv_rows from = {tops[0] + y * strides[0], tops[0] + (y + paired) * strides[0], tops[1] ? tops[1] + y / 2 * strides[1] : NULL, tops[2] ? tops[2] + y / 2 * strides[2] : NULL};
+        yuv_rows from = {tops[0] + y * strides[0], tops[0] + (y + paired) * strides[0],
+                         tops[1] ? tops[1] + y / 2 * strides[1] : NULL, tops[2] ? tops[2] + y / 2 * strides[2] : NULL};
         convert_yuv_rows(from, paired, (size_t)part.width, rgb, rgb + stride * paired, range);
         y += 1u + paired;
         rgb += stride << paired;

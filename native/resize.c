@@ -4,8 +4,9 @@
  * Both passes are weighted sums of whole vectors. For the first, a band of LANES rows is transposed, so that each of
  * its columns is a `line`. LANES of the results make a block, which is transposed back into a line for each row.
  *
- * An item is a row of the canvas. Both axes are walked in the order that the frame stores them, which for a turned one
- * may be backwards on the canvas. Where Pillow takes the columns first, rows and columns swap names throughout.
+ * An item is a row of the canvas, or a band of them. Both axes are walked in the order that the frame stores them,
+ * which for a turned one may be backwards on the canvas. Where Pillow takes the columns first, rows and columns swap
+ * names throughout.
  */
 #include "frame_pixels.h"
 #include "resize_filter.h"
@@ -14,6 +15,18 @@ enum {
     TILE = 128,                            /* columns of a band that are read at a time, to stay in the nearest cache */
     MAX_LINES = MAX_FRAME_SIDE + 2 * TILE, /* a filter that spans a whole side, and what is read ahead */
 };
+
+/* A bilinear filter does not overshoot, so its order is free. It can reduce the height as each band is read, which
+ * leaves fewer rows to transpose, and the second pass a mere copy. AVX2 transposes too quickly to gain by that. */
+enum { SHRINKING_PAYS = LANES == 16, MIN_SHRINK = 2, MAX_SHRINK = 8 };
+
+typedef struct shrinker {
+    axis down;
+    int count; /* of the band's rows that are on the canvas */
+    window windows[LANES];
+    int16_t weights[LANES][2 * MAX_SHRINK + 2 + WEIGHTS_SLACK];
+    uint8_t converted[MAX_SHRINK * (LANES + 2) * TILE * 3];
+} shrinker;
 
 /* The start of a thread's scratch, which its next call carries on with. */
 typedef struct resizer {
@@ -28,11 +41,13 @@ typedef struct resizer {
     ptrdiff_t row_stride, pixel_stride;
     window *windows; /* for each column of the canvas */
     int16_t *row_weights;
-    line *columns; /* of the band */
-    line *rows;    /* after the first pass: `capacity` for each block */
+    line *columns;         /* of the band */
+    line *rows;            /* after the first pass: `capacity` for each block */
     uint8_t *finished_row; /* with room for a block on either side */
     int capacity;
     span held_rows;
+    bool shrinks;
+    shrinker early;
     _Alignas(64) uint8_t tile[LANES * TILE * 3];
     uint8_t block[LANES * LANES * 3]; /* a column after another */
 } resizer;
@@ -42,56 +57,58 @@ static size_t whole_lines(size_t size) { return (size + sizeof(line) - 1) / size
 size_t edgert_frame_scratch(uint32_t width, uint32_t height) {
     /* Filters overlap four deep, and a row's may span a side. The warp needs less than the lines alone. */
     size_t side = width > height ? width : height, weights = 5 * MAX_FRAME_SIDE + 6 * side + WEIGHTS_SLACK;
-    size_t tables = whole_lines(sizeof(resizer) + side * sizeof(window) + weights * sizeof(int16_t) + 3 * (side + 2 * LANES));
+    size_t tables =
+        whole_lines(sizeof(resizer) + side * sizeof(window) + weights * sizeof(int16_t) + 3 * (side + 2 * LANES));
     return (tables + 2 * MAX_LINES) * sizeof(line);
 }
 
-/* Three perfect shuffles of 8 rows of 16 bytes leave two columns in each vector. */
-INLINE void shuffle(bytes rows[8]) {
-    bytes before[8];
-    UNROLLED for (int row = 0; row < 8; row++) before[row] = rows[row];
-    UNROLLED for (int row = 0; row < 8; row++) rows[row] = interleave(before[row / 2], before[row / 2 + 4], row % 2);
-}
+typedef struct view {
+    const uint8_t *rgb;
+    size_t stride;
+} view;
 
-/* Makes a line of each column of LANES rows of RGB. `count` is a multiple of 16. */
-VECTORISED __attribute__((noinline)) static void transpose(const uint8_t *rgb, size_t stride, int count, line *lines) {
-    ROLLED for (int half = 0; half < 2; half++) {
-        const uint8_t *from = rgb + (half ? 8 * stride : 0), *end = from + 3 * count;
-        for (words *to = (words *)lines + half; from < end; from += 16, to += 32) {
-            bytes rows[8];
-            UNROLLED for (size_t row = 0; row < 8; row++) rows[row] = load_apart(from + row * stride, 16 * stride);
-            UNROLLED for (int round = 0; round < 3; round++) shuffle(rows);
-            UNROLLED for (size_t pair = 0; pair < 8; pair++) {
-                word_pair columns = widen(rows[pair]);
-                to[4 * pair] = columns.low;
-                to[4 * pair + 2] = columns.high;
-            }
-        }
-    }
-}
-
-/* Makes lines of a multiple of LANES columns of the band. Whatever lies past the frame's edge is arbitrary. */
-VECTORISED static void read_columns(resizer *self, int first, int count, line *lines) {
-    const frame *source = &self->source;
-    int top = self->held_rows.end;
-    area wanted = self->sideways ? (area){top, first, LANES, count} : (area){first, top, count, LANES};
+/* An area as RGB, converted into `room` unless the frame has it. Whatever lies past the frame's edge is arbitrary. */
+static view view_of(const frame *source, area wanted, uint8_t *room) {
     area part = {wanted.x, wanted.y, smaller(wanted.width, (int)source->width - wanted.x),
                  smaller(wanted.height, (int)source->height - wanted.y)};
-    const uint8_t *rgb = self->tile;
-    size_t stride = 3 * (size_t)wanted.width;
-    if (source->format == FRAME_RGB && part.width == wanted.width && part.height == wanted.height) {
-        stride = source->strides[0];
-        rgb = source->planes[0] + (size_t)part.y * stride + 3 * part.x;
-    } else {
-        edgert_frame_convert(source, part, self->tile, stride);
+    if (source->format == FRAME_RGB && part.width == wanted.width && part.height == wanted.height)
+        return (view){source->planes[0] + (size_t)part.y * source->strides[0] + 3 * part.x, source->strides[0]};
+    edgert_frame_convert(source, part, room, 3 * (size_t)wanted.width);
+    return (view){room, 3 * (size_t)wanted.width};
+}
+
+static void plan_shrinking(shrinker *self, int top, int end) {
+    self->count = end - top;
+    for (int row = 0; row < self->count; row++)
+        self->windows[row] = edgert_filter_window(&self->down, top + row, self->weights[row]);
+}
+
+/* Some columns of the band that was planned last. */
+INLINE view shrink(shrinker *self, const frame *source, int first, int count, uint8_t *room) {
+    int top = self->windows[0].first, end = self->windows[self->count - 1].end;
+    view from = view_of(source, (area){first, top, count, end - top}, self->converted);
+    pixels *to = (pixels *)room;
+    for (int row = 0; row < self->count; row++) {
+        window taps = self->windows[row];
+        const uint8_t *rgb = from.rgb + (size_t)(taps.first - top) * from.stride, *rgb_end = rgb + 3 * count;
+        for (; rgb < rgb_end; rgb += 3 * LANES) *to++ = filter_rgb(rgb, from.stride, taps);
     }
+    return (view){room, 3 * (size_t)count};
+}
+
+/* Makes lines of a multiple of LANES columns of the band. */
+VECTORISED static void read_columns(resizer *self, int first, int count, line *lines) {
+    int top = self->held_rows.end;
+    area wanted = self->sideways ? (area){top, first, LANES, count} : (area){first, top, count, LANES};
+    view from = SHRINKING_PAYS && self->shrinks ? shrink(&self->early, &self->source, first, count, self->tile)
+                                                : view_of(&self->source, wanted, self->tile);
     if (!self->sideways) {
-        transpose(rgb, stride, count, lines);
+        edgert_transpose(from.rgb, from.stride, count, lines);
         return;
     }
-    for (; count > 0; count--, rgb += stride) {
-        pixels column = load_pixels(rgb);
-        *lines++ = (line){{widen(column.channels[0]), widen(column.channels[1]), widen(column.channels[2])}};
+    for (; count > 0; count--, from.rgb += from.stride) {
+        pixels column = load_pixels(from.rgb);
+        *lines++ = line_of(column.channels[0], column.channels[1], column.channels[2]);
     }
 }
 
@@ -124,6 +141,8 @@ VECTORISED static void filter_band(resizer *self, span results) {
     const window *windows = self->windows;
     int extra_bits = self->across.extra_bits;
     span held = {-1, -1};
+    if (SHRINKING_PAYS && self->shrinks)
+        plan_shrinking(&self->early, self->held_rows.end, smaller(self->held_rows.end + LANES, self->down.extent));
     for (int left = results.first; left < results.end; left += LANES, rows += self->capacity) {
         uint8_t *to = self->block;
         ptrdiff_t step = 3 * LANES;
@@ -136,7 +155,7 @@ VECTORISED static void filter_band(resizer *self, span results) {
                 store_pixels(to, result.channels[0], result.channels[1], result.channels[2]);
             }
         }
-        transpose(self->block, 3 * LANES, LANES, rows);
+        edgert_transpose(self->block, 3 * LANES, LANES, rows);
     }
     self->held_rows.end += LANES;
 }
@@ -164,7 +183,8 @@ VECTORISED static void filter_row(resizer *self, int y, span results) {
     if (self->right_to_left) to += 3 * (width - LANES), step = -step;
     for (int x = 0; x < width; x += LANES, rows += capacity, to += step) {
         pixels result = filter(rows, taps, extra_bits);
-        store_pixels(to, swapped ? result.channels[2] : result.channels[0], result.channels[1], swapped ? result.channels[0] : result.channels[2]);
+        store_pixels(to, swapped ? result.channels[2] : result.channels[0], result.channels[1],
+                     swapped ? result.channels[0] : result.channels[2]);
     }
     if (self->pixel_stride == 3) memcpy(place, self->finished_row, 3 * (size_t)width);
     else scatter(self->finished_row, width, place, self->pixel_stride);
@@ -175,6 +195,12 @@ static bool takes_columns_first(const resize_job *job) {
     int narrower = upright_extent(&job->source, 0) - (int)job->target.width;
     int shorter = upright_extent(&job->source, 1) - (int)job->target.height;
     return job->bicubic && shorter > 0 && shorter > 2 * narrower;
+}
+
+static bool shrinks_early(const resize_job *job) {
+    double step = (job->bottom - job->top) / job->target.height;
+    return SHRINKING_PAYS && !job->bicubic && !is_sideways(&job->source) && step >= (double)MIN_SHRINK &&
+           step <= (double)MAX_SHRINK;
 }
 
 SETUP static void prepare(resizer *self, const resize_job *job) {
@@ -194,6 +220,11 @@ SETUP static void prepare(resizer *self, const resize_job *job) {
     self->swapped = source->format == FRAME_BGR;
     if (self->swapped) self->source.format = FRAME_RGB;
     self->sideways = is_sideways(source) != across;
+    self->shrinks = shrinks_early(job);
+    if (self->shrinks) {
+        self->early.down = self->down;
+        self->down = edgert_filter_axis(0, sizes[down], sizes[down], sizes[down], false);
+    }
     self->right_to_left = is_reversed(source, across);
     self->width = sizes[across];
     self->pixel_stride = strides[across];
@@ -207,7 +238,8 @@ SETUP static void prepare(resizer *self, const resize_job *job) {
     self->row_weights = weights;
     weights += self->down.max_taps + WEIGHTS_SLACK;
     self->finished_row = (uint8_t *)weights + 3 * LANES;
-    self->columns = (line *)self + whole_lines((size_t)(self->finished_row + 3 * (self->width + LANES) - (uint8_t *)self));
+    self->columns =
+        (line *)self + whole_lines((size_t)(self->finished_row + 3 * (self->width + LANES) - (uint8_t *)self));
     self->rows = self->columns + self->across.max_taps + TILE;
     self->capacity = self->down.max_taps + LANES;
 }
@@ -217,9 +249,14 @@ static bool only_converts(const resize_job *job) {
            job->right - job->left == job->target.width && job->bottom - job->top == job->target.height;
 }
 
-uint32_t edgert_resize_items(const resize_job *job) {
-    return takes_columns_first(job) && !only_converts(job) ? job->target.width : job->target.height;
+static int row_count(const resize_job *job) {
+    return (int)(takes_columns_first(job) && !only_converts(job) ? job->target.width : job->target.height);
 }
+
+/* Rows that are shrunk early come a whole band at a time. */
+static int rows_an_item(const resize_job *job) { return shrinks_early(job) ? LANES : 1; }
+
+uint32_t edgert_resize_items(const resize_job *job) { return (uint32_t)divide_up(row_count(job), rows_an_item(job)); }
 
 void edgert_resize(void *const *arguments, int32_t begin, int32_t end, void *scratch) {
     const resize_job *job = arguments[0];
@@ -229,6 +266,8 @@ void edgert_resize(void *const *arguments, int32_t begin, int32_t end, void *scr
         edgert_frame_convert(&job->source, part, target->rgb + (size_t)begin * target->stride, target->stride);
         return;
     }
+    begin *= rows_an_item(job);
+    end = smaller(end * rows_an_item(job), row_count(job));
     resizer *self = scratch;
     if (self->next_row < 0) prepare(self, job);
     /* The rows of all blocks fit at once, unless a filter is thousands of rows long. */

@@ -74,3 +74,26 @@ VECTORISED void edgert_filter_long(const line *lines, const int16_t *weights, in
     }
     *result = rounded(sum.whole);
 }
+
+/* Three perfect shuffles of 8 rows of 16 bytes leave two columns in each vector. */
+INLINE void shuffle(bytes rows[8]) {
+    bytes before[8];
+    UNROLLED for (int row = 0; row < 8; row++) before[row] = rows[row];
+    UNROLLED for (int row = 0; row < 8; row++) rows[row] = interleave(before[row / 2], before[row / 2 + 4], row % 2);
+}
+
+VECTORISED void edgert_transpose(const uint8_t *rgb, size_t stride, int count, line *lines) {
+    ROLLED for (int half = 0; half < 2; half++) {
+        const uint8_t *from = rgb + (half ? 8 * stride : 0), *end = from + 3 * count;
+        for (words *to = (words *)lines + half; from < end; from += 16, to += 32) {
+            bytes rows[8];
+            UNROLLED for (size_t row = 0; row < 8; row++) rows[row] = load_apart(from + row * stride, 16 * stride);
+            UNROLLED for (int round = 0; round < 3; round++) shuffle(rows);
+            UNROLLED for (size_t pair = 0; pair < 8; pair++) {
+                word_pair columns = widen(rows[pair]);
+                to[4 * pair] = columns.low;
+                to[4 * pair + 2] = columns.high;
+            }
+        }
+    }
+}

@@ -9,6 +9,9 @@ typedef struct line {
     word_pair channels[3];
 } line;
 
+/* Makes a line of each column of LANES rows of RGB. `count` is a multiple of 16. */
+void edgert_transpose(const uint8_t *rgb, size_t stride, int count, line *lines);
+
 typedef struct axis {
     double start, step, reach; /* in the frame's pixels */
     float sharpness;           /* the inverse of how far the filter is stretched */
@@ -42,18 +45,19 @@ static inline span reach_of(const axis *along, int result) {
 /* `weights` has room for max_taps + WEIGHTS_SLACK. */
 window edgert_filter_window(const axis *along, int result, int16_t *weights);
 
-/* The weighted sum of at least one line, in 64ths of a level. */
-INLINE line weighted_sum(const line *lines, const int16_t *weights, int taps) {
-    const word_pair *channels = lines->channels;
-    word_pair red = scaled(channels[0], *weights), green = scaled(channels[1], *weights),
-              blue = scaled(channels[2], *weights);
-    while (--taps) {
-        channels = (++lines)->channels, weights++;
-        red = plus(red, scaled(channels[0], *weights));
-        green = plus(green, scaled(channels[1], *weights));
-        blue = plus(blue, scaled(channels[2], *weights));
-    }
-    return (line){{red, green, blue}};
+INLINE line line_of(bytes first, bytes second, bytes third) {
+    return (line){{widen(first), widen(second), widen(third)}};
+}
+
+/* Sums are in 64ths of a level. */
+INLINE line weighted(line samples, int16_t weight) {
+    const word_pair *channels = samples.channels;
+    return (line){{scaled(channels[0], weight), scaled(channels[1], weight), scaled(channels[2], weight)}};
+}
+
+INLINE line added(line a, line b) {
+    return (line){
+        {plus(a.channels[0], b.channels[0]), plus(a.channels[1], b.channels[1]), plus(a.channels[2], b.channels[2])}};
 }
 
 INLINE pixels rounded(line sum) {
@@ -65,9 +69,23 @@ void edgert_filter_long(const line *lines, const int16_t *weights, int taps, int
 
 /* One result. `lines` begins with the window's first. */
 INLINE pixels filter(const line *lines, window taps, int extra_bits) {
-    if (__builtin_expect(extra_bits == 0, true))
-        return rounded(weighted_sum(lines, taps.weights, taps.end - taps.first));
-    pixels result;
-    edgert_filter_long(lines, taps.weights, taps.end - taps.first, extra_bits, &result);
-    return (pixels){{result.channels[0], result.channels[1], result.channels[2]}};
+    int count = taps.end - taps.first;
+    if (__builtin_expect(extra_bits > 0, false)) {
+        pixels result;
+        edgert_filter_long(lines, taps.weights, count, extra_bits, &result);
+        return (pixels){{result.channels[0], result.channels[1], result.channels[2]}};
+    }
+    line sum = weighted(*lines, *taps.weights);
+    while (--count) sum = added(sum, weighted(*++lines, *++taps.weights));
+    return rounded(sum);
+}
+
+/* The same for LANES pixels in rows of RGB, whose bytes keep their order. It widens a row anew for each result. */
+INLINE pixels filter_rgb(const uint8_t *rgb, size_t stride, window taps) {
+    line sum = weighted(line_of(load(rgb), load(rgb + LANES), load(rgb + 2 * LANES)), *taps.weights);
+    for (int count = taps.end - taps.first; --count;) {
+        rgb += stride;
+        sum = added(sum, weighted(line_of(load(rgb), load(rgb + LANES), load(rgb + 2 * LANES)), *++taps.weights));
+    }
+    return rounded(sum);
 }

@@ -32,6 +32,10 @@ typedef uint8_t bytes __attribute__((vector_size(LANES)));
 typedef int16_t words __attribute__((vector_size(LANES)));
 typedef uint16_t unsigned_words __attribute__((vector_size(LANES)));
 
+/* These are as long on any CPU. */
+typedef uint16_t eight_words __attribute__((vector_size(16)));
+typedef int32_t four_integers __attribute__((vector_size(16)));
+
 /* LANES pixels, with a vector for each channel. */
 typedef struct pixels {
     bytes channels[3];
@@ -88,6 +92,18 @@ INLINE bytes load_apart(const uint8_t *from, size_t distance) {
 INLINE unsigned_words load_as_words(const uint8_t *from) {
     return (unsigned_words)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
 }
+
+/* These widen or narrow values that fit. GCC makes slow code of __builtin_convertvector for them. */
+INLINE eight_words load_eight_bytes(const uint8_t *from) {
+    return (eight_words)_mm_cvtepu8_epi16(_mm_loadu_si64(from));
+}
+INLINE four_integers load_four_words(const uint16_t *from) {
+    return (four_integers)_mm_cvtepu16_epi32(_mm_loadu_si64(from));
+}
+INLINE void store_eight_bytes(uint8_t *to, eight_words all) {
+    _mm_storeu_si64(to, _mm_packus_epi16((__m128i)all, (__m128i)all));
+}
+INLINE eight_words as_words(four_integers all) { return (eight_words)_mm_packus_epi32((__m128i)all, (__m128i)all); }
 
 /* Every other one of 2 * LANES bytes in their order, from the first or from the second. */
 INLINE bytes load_alternate(const uint8_t *from, int first) {
@@ -159,6 +175,13 @@ INLINE bytes narrow(word_pair all) {
 INLINE bytes load_apart(const uint8_t *from, size_t distance __attribute__((unused))) { return load(from); }
 
 INLINE unsigned_words load_as_words(const uint8_t *from) { return (unsigned_words)vmovl_u8(vld1_u8(from)); }
+
+INLINE eight_words load_eight_bytes(const uint8_t *from) { return load_as_words(from); }
+INLINE four_integers load_four_words(const uint16_t *from) { return (four_integers)vmovl_u16(vld1_u16(from)); }
+INLINE void store_eight_bytes(uint8_t *to, eight_words all) { vst1_u8(to, vmovn_u16((uint16x8_t)all)); }
+INLINE eight_words as_words(four_integers all) {
+    return (eight_words)vcombine_u16(vmovn_u32((uint32x4_t)all), vdup_n_u16(0));
+}
 
 INLINE bytes load_alternate(const uint8_t *from, int first) { return (bytes)vld2q_u8(from).val[first]; }
 

@@ -15,14 +15,10 @@ enum {
     ONE = 1 << 16, /* a cell, in fixed point */
 };
 
-/* A pixel takes four lanes, or two pixels eight. What is in the spare ones does not matter. */
-typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
-typedef uint8_t byte_pixel __attribute__((vector_size(4)));
-typedef uint16_t word_pixel __attribute__((vector_size(8)));
-typedef int32_t integer_pixel __attribute__((vector_size(16)));
+/* One pixel, or two, in a short vector. What is in the spare lanes does not matter. */
 typedef float float_pixel __attribute__((vector_size(16)));
-typedef uint8_t two_byte_pixels __attribute__((vector_size(8)));
-typedef uint16_t two_word_pixels __attribute__((vector_size(16)));
+typedef four_integers integer_pixel;
+typedef eight_words two_pixels;
 
 /* The grid along one of the stored frame's sides, and where the samples fall on it. */
 typedef struct grid_axis {
@@ -149,17 +145,14 @@ INLINE void average_row(const frame *source, span cells, span rows, workspace *s
         for (ptrdiff_t cell = cells.first; cell < cells.end; cell++) {
             integer_pixel total = {0};
             do {
-                word_pixel column;
-                memcpy(&column, sums, sizeof column);
-                total += __builtin_convertvector(column, integer_pixel);
+                total += load_four_words(sums);
                 sums += 3;
             } while (++x < edges[cell + 1]);
             float_pixel average =
                 space->averages[cell] + __builtin_convertvector(total, float_pixel) * space->shares[cell];
             space->averages[cell] = average * kept;
             integer_pixel nearest = __builtin_convertvector(average * row_share + 0.5f, integer_pixel);
-            byte_pixel narrowed = __builtin_shufflevector((sixteen_bytes)nearest, (sixteen_bytes)nearest, 0, 4, 8, 12);
-            memcpy(rgb + 3 * cell, &narrowed, sizeof narrowed);
+            store_eight_bytes(rgb + 3 * cell, as_words(nearest));
         }
     }
 }
@@ -206,36 +199,28 @@ static bool move_inside(uint32_t *position, uint32_t last) {
 }
 
 /* From `a` towards `b`, by 256ths. */
-INLINE two_word_pixels mix(two_word_pixels a, two_word_pixels b, uint16_t share) {
-    return ((a << 8) + (b - a) * share + 128) >> 8;
-}
-
-INLINE two_word_pixels load_two(const uint8_t *from) {
-    two_byte_pixels loaded;
-    memcpy(&loaded, from, sizeof loaded);
-    return __builtin_convertvector(loaded, two_word_pixels);
-}
+INLINE two_pixels mix(two_pixels a, two_pixels b, uint16_t share) { return ((a << 8) + (b - a) * share + 128) >> 8; }
 
 /* It writes up to 5 bytes too many. */
 VECTORISED static void sample_row(const uint8_t *patch, walk xs, walk ys, int width, uint8_t *rgb) {
     for (; width > 0; width--, rgb += 3, xs.position += xs.step, ys.position += ys.step) {
         uint32_t x = (uint32_t)xs.position, y = (uint32_t)ys.position;
-        two_byte_pixels sample = {0};
+        two_pixels sample = {0};
         if (__builtin_expect(x <= xs.last && y <= ys.last, true) ||
             (move_inside(&x, xs.last) && move_inside(&y, ys.last))) {
             const uint8_t *corner = patch + y / ONE * PATCH_STRIDE + x / ONE * 3;
-            two_word_pixels left = mix(load_two(corner), load_two(corner + PATCH_STRIDE), (uint8_t)(y >> 8));
-            two_word_pixels right = __builtin_shufflevector(left, left, 3, 4, 5, 6, 7, 0, 1, 2);
-            sample = __builtin_convertvector(mix(left, right, (uint8_t)(x >> 8)), two_byte_pixels);
+            two_pixels left = mix(load_eight_bytes(corner), load_eight_bytes(corner + PATCH_STRIDE), (uint8_t)(y >> 8));
+            two_pixels right = __builtin_shufflevector(left, left, 3, 4, 5, 6, 7, 0, 1, 2);
+            sample = mix(left, right, (uint8_t)(x >> 8));
         }
-        memcpy(rgb, &sample, sizeof sample);
+        store_eight_bytes(rgb, sample);
     }
 }
 
 static void warp_tile(const warp_job *job, area tile, workspace *space) {
     bool on_grid = place_tile(&space->x, tile) && place_tile(&space->y, tile);
     const uint8_t *patch = on_grid ? fill_patch(&job->source, tile, space) : NULL;
-    uint8_t samples[3 * TILE_WIDTH + sizeof(two_byte_pixels)] = {0};
+    uint8_t samples[3 * TILE_WIDTH + 5] = {0};
     for (int row = tile.y; row < tile.y + tile.height; row++) {
         if (on_grid)
             sample_row(patch, walk_of(&space->x, tile.x, row), walk_of(&space->y, tile.x, row), tile.width, samples);

@@ -1,13 +1,14 @@
-/* Runs the resizes and warps that standard input describes, and writes each canvas to standard output. Every plane,
- * canvas and scratch is an allocation of its exact size. Each job is run whole and then in shuffled pieces on three
- * threads' scratch; a difference, or a write between the canvas's rows, ends the program. */
+/* Runs the resizes and warps that standard input describes, and writes each canvas to standard output. Each plane ends
+ * at a guard page, and each canvas and scratch has its exact size. A job is run whole and then in shuffled pieces on
+ * three threads' scratch; a difference, or a write between the canvas's rows, ends the program. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "frames.h"
 
-enum { THREADS = 3, MAX_SCRATCH_TO_SOIL = 1 << 18, UNTOUCHED = 0xA5 };
+enum { THREADS = 3, MAX_SCRATCH_TO_SOIL = 1 << 18, UNTOUCHED = 0xA5, PLANE_ROOM = 1 << 24, GUARD = 1 << 16 };
 enum { BILINEAR, BICUBIC, WARP };
 
 typedef struct request {
@@ -46,11 +47,16 @@ static void run(const request *asked, frame source, uint8_t *rgb, bool in_pieces
 }
 
 int main(void) {
+    uint8_t *guards[3];
+    for (int plane = 0; plane < 3; plane++) {
+        uint8_t *room = mmap(NULL, PLANE_ROOM + GUARD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        require(room != MAP_FAILED && !mprotect(guards[plane] = room + PLANE_ROOM, GUARD, PROT_NONE), "no guard page");
+    }
     for (request asked; fread(&asked, sizeof asked, 1, stdin) == 1;) {
         frame source = {
             (frame_format)asked.format, asked.full_range, asked.width, asked.height, asked.quarter_turns, {0}, {0}};
         for (int plane = 0; plane < 3 && asked.sizes[plane]; plane++) {
-            uint8_t *bytes = malloc(asked.sizes[plane]);
+            uint8_t *bytes = guards[plane] - asked.sizes[plane];
             require(fread(bytes, asked.sizes[plane], 1, stdin) == 1, "a plane is missing");
             source.planes[plane] = bytes;
             source.strides[plane] = asked.strides[plane];
@@ -68,7 +74,6 @@ int main(void) {
         }
         free(whole);
         free(pieces);
-        for (int plane = 0; plane < 3; plane++) free((void *)source.planes[plane]);
     }
     return 0;
 }

@@ -99,20 +99,23 @@ def warp_case(frame, size, origin, step):
     matrix = np.array([step.real, -step.imag, start.real - left, step.imag, step.real, start.imag - top]) / block
     cells = picture.crop((left, top, *picture.size)).reduce(block)
     expected = np.asarray(cells.transform(size, Image.AFFINE, tuple(matrix), Image.BILINEAR))
+    # Rounding decides whether a sample right on the picture's edge is black.
+    points = matrix.reshape(2, 3) @ np.stack([*(np.indices(size[::-1])[::-1] + 0.5), np.ones(size[::-1])], axis=1)
+    extents = np.reshape(cells.size, (2, 1))
+    on_edge = (np.minimum(abs(points), abs(points - extents)) < 0.002).any(axis=1)
+    expected = np.ma.array(expected, mask=np.dstack([on_edge] * 3))
     return Case(frame, "warp", size, (origin.real, origin.imag, step.real, step.imag), expected)
 
 
 def random_sides(random, largest):
-    return tuple(
-        int(side)
-        for side in np.exp(random.uniform(0, np.log(largest), 2) / 2 + np.log(largest) / 2 * random.integers(2, size=2))
-    )
+    """Small ones are common, since the ends of rows take other paths than whole vectors."""
+    return tuple(1 + int(largest * share**2) for share in random.random(2))
 
 
 def conversions(random):
     for format in FORMATS:
         for number in range(16):
-            width, height = random_sides(random, 150)
+            width, height = random_sides(random, 300)
             left, top = (int(random.integers(side)) * (number % 2) for side in (width, height))
             frame = random_frame(random, width, height, format, turns=max(number // 2 - 4, 0))
             yield resize_case(frame, KINDS[number // 2 % 2], (width - left, height - top), (left, top, width, height))
@@ -124,13 +127,18 @@ def resizes(random):
         (left, right), (top, bottom) = (sorted(random.uniform(0, side, 2)) for side in (width, height))
         box = (left, top, right, bottom) if number % 3 else None
         yield resize_case(random_frame(random, width, height), random.choice(KINDS[:2]), random_sides(random, 130), box)
+    for step in (2, 2.01, 3.7, 7.99, 8, 8.01):  # where NEON reduces the height first
+        for turns in (0, 2):
+            yield resize_case(
+                random_frame(random, 301, 300, turns=turns), "bilinear", (70, 35), (1.5, 9, 301, 9 + 35 * step)
+            )
     yield resize_case(random_frame(random, 640, 480, "yuv420", 0), "bicubic", (224, 224), (110, 30, 530, 450))
     yield resize_case(random_frame(random, 960, 540, "bgr", 0), "bilinear", (320, 180))
 
 
 def large_reductions(random):
-    """Around the ratio where sums are first taken in pieces, and on up to the longest side."""
-    for length, size in ((950, 30), (1030, 32), (2500, 40), (9000, 9), (65535, 35), (65535, 1)):
+    """Around the ratio where sums get more bits, and on up to the longest side."""
+    for length, size in ((715, 30), (770, 32), (2500, 40), (9000, 9), (65535, 35), (65535, 1)):
         for kind in KINDS[:2]:
             yield resize_case(random_frame(random, length, 3), kind, (size, 2))
             yield resize_case(random_frame(random, 3, length), kind, (2, size))
@@ -198,4 +206,5 @@ def test_pixels_are_those_of_opencv_and_pillow(driver, family, tolerance):
     assert len(finished.stdout) == ends[-1]
     for case, pixels in zip(cases, np.split(np.frombuffer(finished.stdout, np.uint8), ends)):
         difference = np.abs(pixels.astype(int) - case.expected.ravel()).max()
-        assert difference <= tolerance, (*case.frame[:3], case.frame.stored.shape, *case[1:4])
+        converted_too = case.frame.format in FORMATS[3:] and family in (resizes, warps)  # which adds its own level
+        assert difference <= tolerance + converted_too, (*case.frame[:3], case.frame.stored.shape, *case[1:4])
