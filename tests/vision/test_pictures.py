@@ -70,7 +70,9 @@ def test_exif_orientations(cat, kind, orientation):
     exif[0x0112] = orientation
     options = {"tiffinfo": dict(exif)} if kind == "TIFF" else {"exif": exif, "quality": 98}
     file = encoded(Image.fromarray(stored[orientation - 1]), kind, **options)
-    for given in file, Image.open(io.BytesIO(file)), ImageOps.exif_transpose(Image.open(io.BytesIO(file))):
+    # Pillow 9.4's own exif_transpose turns a TIFF twice.
+    turned = [] if kind == "TIFF" else [ImageOps.exif_transpose(Image.open(io.BytesIO(file)))]
+    for given in file, Image.open(io.BytesIO(file)), *turned:
         assert (Picture(given).width, Picture(given).height) == cat.size
         assert np.abs(pixels(given) - pixels(cat)).mean() < 1.5
 
