@@ -139,21 +139,19 @@ uint8_t *edgert_opencl_binary(opencl *session, size_t *size) {
 }
 
 /* Halves the longest side until the group fits, and rounds the launch up to whole groups. */
-static bool fit_group(opencl_command *command, const opencl_launch *launch, const size_t *sides, size_t limit) {
+static void fit_group(opencl_command *command, const opencl_launch *launch, const size_t *sides, size_t limit) {
     size_t *group = command->group;
-    bool unchanged = true;
     for (int axis = 0; axis < 3; axis++) {
         group[axis] = launch->group[axis];
-        for (; group[axis] > sides[axis] && group[axis] > 1; unchanged = false) group[axis] = (group[axis] + 1) / 2;
+        while (group[axis] > sides[axis] && group[axis] > 1) group[axis] = (group[axis] + 1) / 2;
     }
-    for (; group[0] * group[1] * group[2] > (limit ? limit : 1); unchanged = false) {
+    while (group[0] * group[1] * group[2] > (limit ? limit : 1)) {
         size_t *longest = group[2] >= group[1] ? &group[2] : &group[1];
         if (group[0] > *longest) longest = group;
         *longest = (*longest + 1) / 2;
     }
     for (int axis = 0; axis < 3; axis++)
         command->size[axis] = (launch->size[axis] + group[axis] - 1) / group[axis] * group[axis];
-    return unchanged || !launch->stock;
 }
 
 bool edgert_opencl_bind(opencl *session, uint32_t step, const opencl_launch *launch) {
@@ -164,17 +162,15 @@ bool edgert_opencl_bind(opencl *session, uint32_t step, const opencl_launch *lau
     for (uint32_t number = 0; number < count; number++)
         if (!CALL(step, SetKernelArg, command->kernel, number, sizeof(cl_object), &launch->buffers[number]))
             return false;
-    command->gives_receipt = !launch->stock;
-    if (command->gives_receipt &&
-        !(CALL(step, SetKernelArg, command->kernel, count, sizeof(cl_object), &session->receipt_buffer) &&
-          CALL(step, SetKernelArg, command->kernel, count + 1, sizeof step, &step)))
-        return false;
-    /* Mali advertises 256, and allows 64 to a kernel that needs many registers. */
+    /* Mali advertises groups of 256, and allows 64 to a kernel that needs many registers. */
     size_t limit;
-    return CALL(step, GetKernelWorkGroupInfo, command->kernel, session->device->id, CL_KERNEL_WORK_GROUP_SIZE,
-                sizeof limit, &limit, NULL) &&
-           (fit_group(command, launch, session->device->group_limits, limit) ||
-            fail(session, step, "its kernel needs a larger work group than the %zu that the device allows", limit));
+    if (!CALL(step, SetKernelArg, command->kernel, count, sizeof(cl_object), &session->receipt_buffer) ||
+        !CALL(step, SetKernelArg, command->kernel, count + 1, sizeof step, &step) ||
+        !CALL(step, GetKernelWorkGroupInfo, command->kernel, session->device->id, CL_KERNEL_WORK_GROUP_SIZE,
+              sizeof limit, &limit, NULL))
+        return false;
+    fit_group(command, launch, session->device->group_limits, limit);
+    return true;
 }
 
 bool edgert_opencl_begin(opencl *session, bool timed) {
@@ -194,7 +190,7 @@ bool edgert_opencl_launch(opencl *session, uint32_t step) {
     if (!CALL(step, EnqueueNDRangeKernel, session->queue, command->kernel, 3, NULL, command->size, command->group, 0,
               NULL, &command->event))
         return false;
-    command->launches += command->gives_receipt;
+    command->launches++;
     return ++session->unflushed % COMMANDS_PER_FLUSH != 0 || CALL(step, Flush, session->queue);
 }
 

@@ -12,7 +12,6 @@
 typedef struct opencl_command {
     cl_object kernel, event;
     size_t size[3], group[3];
-    bool gives_receipt;
     uint32_t launches;
 } opencl_command;
 
@@ -32,7 +31,6 @@ typedef struct opencl_launch {
     const cl_object *buffers;
     uint32_t buffer_count;
     const uint32_t *size, *group;
-    bool stock; /* it needs exactly this group, and gives no receipt */
 } opencl_launch;
 
 /* Call edgert_opencl_close whether or not it succeeds. */

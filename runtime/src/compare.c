@@ -129,7 +129,7 @@ static edgert_status compare_step(comparison *state, uint32_t number, edgert_err
     const plan *cpu = &state->cpu.model->layout;
     const plan_step *step = &model->layout.steps[number];
     TRY(edgert_run_steps(model, &state->gpu.sample, number, number + 1, error));
-    if (step->flags & (STEP_FROM_PIXELS | STEP_STOCK)) return EDGERT_OK;
+    if (step->flags & STEP_FROM_PIXELS) return EDGERT_OK;
     if (step->kind == KIND_UPLOAD || step->kind == KIND_DOWNLOAD) {
         uint32_t *doubt = &state->suspect[model->layout.arguments[step->first_argument + 1].position];
         if (step->kind == KIND_UPLOAD) *doubt = NONE;

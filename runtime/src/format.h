@@ -59,7 +59,7 @@ typedef struct plan_tensor {
     uint32_t shape[EDGERT_MAX_RANK];
 } plan_tensor;
 
-enum { STEP_GENERIC = 1, STEP_FROM_TENSORS = 2, STEP_FROM_PIXELS = 4, STEP_FINITE = 8, STEP_STOCK = 16 };
+enum { STEP_GENERIC = 1, STEP_FROM_TENSORS = 2, STEP_FROM_PIXELS = 4, STEP_FINITE = 8 };
 enum { KIND_CPU, KIND_LAUNCH, KIND_UPLOAD, KIND_DOWNLOAD };
 
 /* The image that a step leaves in one of its arguments; all zeros if there is none. */

@@ -68,7 +68,6 @@ static bool build_and_bind(offload *gpu, pages code, bool is_binary) {
             .buffer_count = step->argument_count,
             .size = step->size,
             .group = step->group,
-            .stock = step->flags & STEP_STOCK,
         };
         if (step->kind == KIND_LAUNCH && !edgert_opencl_bind(&gpu->session, number, &launch)) return false;
     }

@@ -111,7 +111,7 @@ static bool argument_is_valid(const plan *owner, const bundle *source, plan_argu
 /* Each kind of step has its own flags, and its own side for each argument. */
 static bool suits_its_kind(const plan *owner, const plan_step *step) {
     enum { EITHER_INPUT = STEP_FROM_TENSORS | STEP_FROM_PIXELS };
-    static const uint32_t FLAGS[] = {STEP_GENERIC, EITHER_INPUT | STEP_STOCK, EITHER_INPUT, STEP_FINITE};
+    static const uint32_t FLAGS[] = {STEP_GENERIC, EITHER_INPUT, EITHER_INPUT, STEP_FINITE};
     const plan_argument *arguments = owner->arguments + step->first_argument;
     if (step->kind > (owner->header->device == EDGERT_DEVICE_CPU ? KIND_CPU : KIND_DOWNLOAD)) return false;
     if (step->flags & ~FLAGS[step->kind]) return false;
@@ -124,7 +124,7 @@ static bool suits_its_kind(const plan *owner, const plan_step *step) {
     if (step->kind == KIND_CPU) return true;
     for (int axis = 0; axis < 3; axis++)
         if (step->size[axis] - 1 >= INT32_MAX - MAX_GROUP_SIDE || step->group[axis] - 1 >= MAX_GROUP_SIDE) return false;
-    return step->flags & STEP_STOCK || (step->argument_count > 0 && arguments[0].space == SPACE_DEVICE);
+    return step->argument_count > 0 && arguments[0].space == SPACE_DEVICE;
 }
 
 static bool result_is_valid(const plan *owner, const plan_step *step) {
