@@ -7,7 +7,7 @@ option(EDGERT_WERROR "Treat warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_C_FLAGS_RELEASE -O2)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -fno-asynchronous-unwind-tables") # nothing here unwinds
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -23,6 +23,10 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS runtime/src/*.c native/*.c)
 add_library(objects OBJECT ${sources})
+# Most of the library runs once, at load, and is built for size.
+set(cold ${sources})
+list(FILTER cold EXCLUDE REGEX "/(checksum|classify|detect|dtype|flaws|frame_[a-z]+|pool|resize[a-z_]*|sample|warp)[.]c$")
+set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 target_include_directories(objects PRIVATE runtime/include native)
 
 add_library(edgert SHARED $<TARGET_OBJECTS:objects>)
@@ -35,7 +39,7 @@ endforeach()
 # Workers may outlive a dlclose, so the library stays mapped.
 target_link_options(edgert PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
 
-add_executable(edgert-run runtime/tools/edgert-run.c)
+add_executable(edgert-run runtime/tools/edgert-run.c runtime/tools/stream.c)
 target_link_libraries(edgert-run PRIVATE edgert_static)
 
 if(SKBUILD)

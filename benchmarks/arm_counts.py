@@ -67,17 +67,17 @@ def totals(board: Board, root: Path, command: Command) -> list[list[int]]:
     return [list(map(int, pair)) for pair in re.findall(r"^counted (\d+) (\d+)$", finished.stderr, re.MULTILINE)]
 
 
-def _between(before: list[int], after: list[int]) -> dict[str, int]:
+def between(before: list[int], after: list[int]) -> dict[str, int]:
     return {"instructions": after[0] - before[0], "missed_bytes": after[1] - before[1]}
 
 
 def count_edgert(bundle: Path, board: Board) -> dict[str, int]:
     """What one more run adds to a process, so that loading and warming cancel."""
     runner, root = build_runner(board.architecture), Path("/usr", board.triple)
-    return _between(*(totals(board, root, [runner, "--threads=1", f"--runs={runs}", bundle])[-1] for runs in (1, 2)))
+    return between(*(totals(board, root, [runner, "--threads=1", f"--runs={runs}", bundle])[-1] for runs in (1, 2)))
 
 
-def _board_root(board: Board) -> Path:
+def board_root(board: Board) -> Path:
     """Debian's files for the board, with a /proc/cpuinfo from which XNNPACK picks the kernels for its core."""
     debian, root = zoo.ROOT / "build" / "pythons" / board.debian, FOLDER / board.cpu
     if not debian.exists():
@@ -93,29 +93,32 @@ def _board_root(board: Board) -> Path:
     return root
 
 
-def _arm_python(board: Board, root: Path, wheel: str) -> Command:
-    """QEMU's arguments for the board's Python, with one wheel installed."""
-    python = (root / "usr/bin/python3").resolve()
-    packages = FOLDER / f"{wheel}-{board.architecture}"
-    if not packages.exists():
-        options = [f"--platform=manylinux_2_{glibc}_{board.architecture}" for glibc in (17, 24, 27, 28, 31)]
-        options += [f"--python-version={python.name.removeprefix('python')}", "--only-binary=:all:", "--no-deps"]
-        install = [sys.executable, "-m", "pip", "install", "-q", f"--target={packages}", *options, wheel]
-        subprocess.run(install, check=True, stdout=sys.stderr)
+def arm_python(board: Board, root: Path, packages: Path) -> Command:
+    """QEMU's arguments for the board's Python, with a folder of further packages."""
     libraries = ":".join(str(root / "usr/lib" / board.triple / name) for name in ("blas", "lapack"))
     settings = [f"LD_LIBRARY_PATH={libraries}", f"PYTHONPATH={packages}", "PYTHONHASHSEED=0", "OMP_NUM_THREADS=1"]
-    return [*(part for setting in settings for part in ("-E", setting)), python, "-B"]
+    return [*(part for setting in settings for part in ("-E", setting)), (root / "usr/bin/python3").resolve(), "-B"]
+
+
+def install(board: Board, root: Path, wheel: str | Path, packages: Path) -> Path:
+    version = (root / "usr/bin/python3").resolve().name.removeprefix("python")
+    options = [f"--platform=manylinux_2_{glibc}_{board.architecture}" for glibc in (17, 24, 27, 28, 31)]
+    options += [f"--python-version={version}", "--only-binary=:all:", "--no-deps", f"--target={packages}"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, wheel], check=True, stdout=sys.stderr)
+    return packages
 
 
 def _count_peer(package: str, script: str, model: Path, name: str, target: str) -> dict[str, int]:
     wheel, board = f"{package}=={importlib.metadata.version(package)}", BOARDS[target]
     saved = FOLDER / f"{wheel}-{name}-{target}.json"
     if not saved.exists():
-        root, side = _board_root(board), str(zoo.input_shape(name)[-1])
+        root, side = board_root(board), str(zoo.input_shape(name)[-1])
+        if not (packages := FOLDER / f"{wheel}-{board.architecture}").exists():
+            install(board, root, wheel, packages)
         # Python's own start is not repeatable enough to cancel, so the script marks the end of each run.
-        command = [*_arm_python(board, root, wheel), Path(__file__).parent / script, model, side]
+        command = [*arm_python(board, root, packages), Path(__file__).parent / script, model, side]
         *_, before, after, _end = totals(board, root, command)
-        saved.write_text(json.dumps(_between(before, after)))
+        saved.write_text(json.dumps(between(before, after)))
     return json.loads(saved.read_text())
 
 

@@ -18,6 +18,8 @@ from edgert_compiler.frontends import ImportedModel
 from edgert_compiler.graph.nodes import Value
 from edgert_compiler.schedule.arena import ALIGNMENT
 from edgert_compiler.targets.cpus import host_target
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 
 LAYOUTS = {"NCHW": "OIHW", "NHWC": "OHWI"}
 
@@ -147,4 +149,4 @@ def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: 
     device = DeviceCode("dlight", "fp32", _with_receipts(source, launches), bytes(memory.weights), memory.size)
     outputs = (Tensor(model.output_names[0], expected.shape, "float32"),)
     program = Program(host_target(), model.inputs, outputs, steps, b"", b"", 0, ALIGNMENT, device=device)
-    write_bundle(path, Description("dlight", "", model.oracle.name), [program], [x], [expected])
+    write_bundle(path, Description("dlight", "", model.oracle.name), [program], expect([Sample([x], [expected])]))

@@ -30,10 +30,12 @@ def add_weights_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def compile_pair(folder: Path, weights: Path | None, width: int, height: int) -> tuple[Path, Path]:
+def compile_pair(
+    folder: Path, weights: Path | None, width: int, height: int, target: str = "host"
+) -> tuple[Path, Path]:
     detector, embedder = folder / "detector.tar", folder / "embedder.tar"
-    compile_model("yunet", detector, shapes=(1, 3, height, width), weights=weights)
-    compile_model("mobilefacenet", embedder, weights=weights)
+    compile_model("yunet", detector, shapes=(1, 3, height, width), weights=weights, targets=[target])
+    compile_model("mobilefacenet", embedder, weights=weights, targets=[target])
     return detector, embedder
 
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
 from PIL import Image
@@ -17,7 +18,6 @@ from skimage import data
 import edgert
 from edgert.manifest import Preprocessing
 from edgert.pictures.picture import Picture
-from edgert.preprocessing import fit
 from edgert_compiler.compile import compile_model
 from edgert_models import MODELS
 from edgert_models.downloads import fetch
@@ -29,12 +29,13 @@ CLASSIFIERS = [name for name, model in MODELS.items() if model.task == "classify
 
 
 def pictures() -> dict[str, np.ndarray | bytes]:
-    """A cat as a camera's frame and as a phone's photo, whose grain gives it a usual size: about 3 MB."""
+    """A cat as cameras' frames and as a phone's photo, whose grain gives it a usual size: about 3 MB."""
     cat = Image.fromarray(data.chelsea())
     grain = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.float32)
     photo = io.BytesIO()
     Image.fromarray((cat.resize((4000, 3000)) + grain).clip(0, 255).astype(np.uint8)).save(photo, "JPEG", quality=92)
-    return {"640x480 frame": np.asarray(cat.resize((640, 480))), "12 MP JPEG": photo.getvalue()}
+    frames = {"{}x{} frame".format(*size): np.asarray(cat.resize(size)) for size in ((640, 480), (1920, 1080))}
+    return frames | {"12 MP JPEG": photo.getvalue()}
 
 
 def pillow_input(picture: np.ndarray | bytes, preprocessing: Preprocessing) -> np.ndarray:
@@ -52,6 +53,14 @@ def pillow_input(picture: np.ndarray | bytes, preprocessing: Preprocessing) -> n
     planes -= np.float32(preprocessing.mean)[:, None, None]
     planes *= 1 / np.float32(preprocessing.std)[:, None, None]
     return planes[None]
+
+
+def opencv_resize(frame: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """The same crop, by the one filter of OpenCV's that does not alias."""
+    height, width = frame.shape[:2]
+    side = round(min(height, width) * preprocessing.crop_fraction)
+    crop = frame[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+    return cv2.resize(crop, (preprocessing.width, preprocessing.height), interpolation=cv2.INTER_AREA)
 
 
 def trained_onnx(name: str) -> Path:
@@ -81,9 +90,11 @@ def measure(name: str, bundle: Path, threads: int, rounds: int) -> list[dict[str
         calls: dict[str, Callable[[], object]] = {
             "edgert": lambda picture=picture: model.classify(picture)[0].index,
             "peer": lambda picture=picture: int(np.argsort(-run(pillow_input(picture, preprocessing))[0].ravel())[0]),
-            "edgert_picture": lambda picture=picture: fit(Picture(picture), preprocessing),
+            "edgert_picture": lambda picture=picture: Picture(picture).fit(preprocessing),
             "peer_picture": functools.partial(pillow_input, picture, preprocessing),
         }
+        if isinstance(picture, np.ndarray):
+            calls["opencv_area"] = functools.partial(opencv_resize, picture, preprocessing)
         if calls["edgert"]() != calls["peer"]():
             raise SystemExit(f"{name} and {peer} give different classes for the {kind}")
         times = interleave(calls, rounds)
@@ -99,6 +110,7 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
+    cv2.setNumThreads(1)  # as `Picture.fit` has
     for name in args.models or CLASSIFIERS:
         with tempfile.TemporaryDirectory() as folder:
             compile_model(name, bundle := Path(folder, "bundle.tar"))

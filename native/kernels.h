@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Computes the items from `begin` up to `end`. edgert_compiler/program.py has the whole contract. */
+/* Computes the items from `begin` up to `end`. docs/bundle-format.md has the whole contract. */
 typedef void kernel(void *const *arguments, int32_t begin, int32_t end, void *scratch);
 
 /* Loads an ELF shared object. On failure it returns NULL, and `cause` holds until the thread's next call. */

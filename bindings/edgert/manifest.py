@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-TASKS = ("classify", "embed", "yunet", "scrfd", "retinaface")
+# Each `--task`, and the method that it gives a model.
+TASKS = {"classify": "classify", "embed": "embed", "yunet": "detect", "scrfd": "detect", "retinaface": "detect"}
 
 
 class Tensor(NamedTuple):

@@ -1,31 +1,32 @@
-"""A loaded bundle."""
+"""A loaded bundle, from a picture to its task's answer. The work is libedgert's."""
 
 from __future__ import annotations
 
-import os
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .binding.arrays import conform, in_order
-from .binding.native import Path, call, encode_path, ffi, lib, text
+from .binding.executor import Executor, open_handle
+from .binding.native import Path, call, ffi, lib, text
+from .binding.tasks import KINDS
 from .errors import Error
-from .manifest import Description, Tensor
+from .manifest import TASKS
+from .pictures.picture import ImageLike, Picture
 
-if TYPE_CHECKING:
-    from .classification import Prediction
-    from .detection import Detection
-
-_DEVICES = {"auto": lib.EDGERT_DEVICE_AUTO, "cpu": lib.EDGERT_DEVICE_CPU, "opencl": lib.EDGERT_DEVICE_OPENCL}
-_from_buffer = ffi.from_buffer
+_MOST_DETECTIONS = 5000
+_allocate = ffi.new_allocator(should_clear_after_alloc=False)
 
 
-class StepTime(NamedTuple):
-    name: str
-    multiply_adds: int
-    generic: bool
-    seconds: float
+class Prediction(NamedTuple):
+    index: int  # type: ignore[assignment]
+    label: str  # the index as text, if the bundle has no labels
+    score: float  # a probability
+
+
+class Detection(NamedTuple):
+    box: tuple[float, float, float, float]  # x, y, width, height; it may reach past the picture's edge
+    landmarks: np.ndarray  # 5 x 2: eyes, nose tip and mouth corners, each pair from the picture's left
+    score: float
 
 
 def load(
@@ -40,155 +41,81 @@ def load(
     return Model(open_handle(path, threads, device, target, skip_check=not check))
 
 
-def open_handle(path: Path, threads: int | None, device: str, target: str | None, **flags: bool) -> Any:
-    """An `edgert_model` that is closed with its last reference. `flags` are fields of `edgert_options`."""
-    opened = ffi.new("edgert_model **")
-    call_with_options(lib.edgert_open, path, opened, threads=threads, device=device, target=target, **flags)
-    handle = ffi.gc(opened[0], lib.edgert_close)
-    info = lib.edgert_describe(handle)
-    if info.fell_back:
-        import logging
-
-        logging.getLogger("edgert").warning("%s runs on the CPU, because %s", path, text(info.device_reason))
-    return handle
-
-
-def call_with_options(
-    function: Any,
-    path: Path,
-    *more: Any,
-    device: str,
-    threads: int | None = None,
-    target: str | None = None,
-    **flags: bool,
-) -> None:
-    """Calls a function that takes a bundle's path and an `edgert_options`."""
-    if threads is not None and not (isinstance(threads, (int, np.integer)) and 1 <= threads <= lib.EDGERT_MAX_THREADS):
-        raise Error(f"threads must be None or a whole number from 1 to {lib.EDGERT_MAX_THREADS}, not {threads!r}.")
-    kind, _, name = str(device).partition(":")
-    if kind not in _DEVICES or (name and kind != "opencl"):
-        raise Error(f"device must be 'auto', 'cpu', 'opencl' or 'opencl:NAME', not {device!r}.")
-    texts = {"target": target, "opencl_device": name}
-    strings = {field: ffi.new("char[]", os.fsencode(value)) for field, value in texts.items() if value is not None}
-    options = {"threads": int(threads or 0), "device": _DEVICES[kind], **strings, **flags}
-    call(function, encode_path(path), ffi.new("edgert_options *", options), *more)
-
-
-class Model:
+class Model(Executor):
     """What `edgert.load` returns. Threads may share one; their runs take turns."""
 
     def __init__(self, handle: Any) -> None:
-        # Each call holds a reference to the handle while it runs, and the last reference frees the model. That makes
-        # `close` safe at any moment, with no lock for a fork to inherit.
-        self._handle = handle
+        super().__init__(handle)
         info = lib.edgert_describe(handle)
-        self.inputs = _tensors(info.inputs, info.input_count)
-        self.outputs = _tensors(info.outputs, info.output_count)
-        self.target = text(info.target)
-        self.device = text(info.device)
-        self.device_reason = text(info.device_reason)
-        self.device_name = text(info.device_name)
-        self.threads: int = info.threads
-        self._manifest = ffi.string(info.manifest)
-        self._pixels = Tensor("rgb", (info.pixel_height, info.pixel_width, 3), "uint8") if info.pixel_width else None
-        self._input_forms = [(tensor, tensor.shape, np.dtype(tensor.dtype)) for tensor in self.inputs]
-        self._output_forms = [(tensor.shape, np.dtype(tensor.dtype)) for tensor in self.outputs]
+        if info.pixel_width and not info.task.width:
+            from .format1 import attach_head
 
-    @cached_property
-    def description(self) -> Description:
-        """The model's task, labels, preprocessing and licence."""
-        import json
+            self._head = attach_head(handle, self.description, self.outputs)
+        self._task = ffi.new("edgert_task *", info.task)  # a copy, which outlives `close`
 
-        return Description.from_json(json.loads(self._manifest)["model"])
+    def require(self, kind: str) -> int:
+        """Raises unless the bundle can "classify", "embed" or "detect". Returns its number of classes or values."""
+        if self._task.kind != KINDS[kind]:
+            name, task = self.description.name, self.description.task
+            has = f"was compiled with --task {task}" if task else "was compiled without a task"
+            suitable = "|".join(each for each, its_kind in TASKS.items() if its_kind == kind)
+            raise Error(f"{name} cannot {kind}: it {has}; use a bundle with --task {suitable}")
+        return int(self._task.size)
 
-    def run(self, /, *arrays: Any, **named: Any) -> list[np.ndarray]:
-        """Takes the inputs by position, by name or in a dictionary, in the source's layout. Returns new arrays."""
-        return self._infer(lib.edgert_run, self._input_buffers(arrays, named))
-
-    def run_pixels(self, rgb: Any) -> list[np.ndarray]:
-        """Runs from height x width x 3 bytes of RGB, of the model's own size. The bundle normalises them."""
-        if self._pixels is None:
-            raise Error("This bundle takes no pictures. Compile it with --task, --mean and --std, or call `run`.")
-        return self._infer(lib.edgert_run_pixels, _buffer(rgb, self._pixels, self._pixels.shape, _BYTE))
-
-    def profile(self, /, *arrays: Any, runs: int = 20, **named: Any) -> list[StepTime]:
-        """Each step's median time over `runs` runs of these inputs, or of zeros."""
-        if runs < 1:
-            raise Error(f"runs must be at least 1, not {runs}.")
-        handle = self._live_handle()
-        info = lib.edgert_describe(handle)
-        if not arrays and not named:
-            arrays = tuple(np.full(tensor.shape, 0, tensor.dtype) for tensor in self.inputs)
-        inputs = self._input_buffers(arrays, named)
-        nanoseconds = np.empty((runs, info.step_count), np.uint64)
-        for row in nanoseconds:
-            self._infer(lib.edgert_profile, inputs, _from_buffer("uint64_t[]", row))
+    def classify(self, image: ImageLike, top: int = 5, color: str = "rgb") -> list[Prediction]:
+        """The `top` likeliest classes of a picture, best first."""
+        classes = self.require("classify")
+        if not isinstance(top, (int, np.integer)) or top < 1:
+            raise Error(f"top is {top!r}; it must be a whole number, at least 1")
+        frame = Picture.of(image, color).frame_for(self._task)
+        best, count = _allocate("edgert_prediction[]", min(int(top), classes)), ffi.new("size_t *")
+        handle = self._live_handle()  # which owns the labels
+        call(lib.edgert_classify, handle, frame.pointer, best, len(best), count)
         return [
-            StepTime(text(step.name), step.multiply_adds, step.generic, float(median) * 1e-9)
-            for step, median in zip(info.steps[0 : info.step_count], np.median(nanoseconds, axis=0))
+            Prediction(each.index, text(each.label) if each.label else str(each.index), each.score) for each in best
         ]
 
-    def classify(self, image: Any, top: int = 5, color: str = "rgb") -> list[Prediction]:
-        """The likeliest classes of a picture, best first."""
-        from .classification import classify
+    def embed(self, image: ImageLike, color: str = "rgb") -> np.ndarray:
+        """The unit vector of a picture, such as an aligned face. The dot product of two is their cosine."""
+        vector = np.empty(self.require("embed"), np.float32)
+        frame = Picture.of(image, color).frame_for(self._task)
+        call(lib.edgert_embed, self._live_handle(), frame.pointer, ffi.NULL, _floats(vector), ffi.NULL)
+        return vector
 
-        return classify(self, image, top=top, color=color)
+    def embed_face(self, picture: Picture, landmarks: np.ndarray) -> tuple[np.ndarray, str | None]:
+        """The unit vector of the face at a detection's landmarks, and why it cannot be trusted, if it cannot."""
+        vector, flaw = np.empty(self.require("embed"), np.float32), ffi.new("char **")
+        frame, points = picture.frame_for_face(self._task, landmarks)
+        call(lib.edgert_embed, self._live_handle(), frame.pointer, _floats(points), _floats(vector), flaw)
+        return vector, text(flaw[0]) if flaw[0] else None
 
-    def embed(self, image: Any, color: str = "rgb") -> np.ndarray:
-        """The unit vector of an aligned face."""
-        from .embedding import embed
+    def detect(
+        self, image: ImageLike, color: str = "rgb", *, threshold: float | None = None, overlap: float | None = None
+    ) -> list[Detection]:
+        """What scores at least `threshold` in a picture, best first and in the picture's own pixels.
 
-        return embed(self, image, color=color)
-
-    def detect(self, image: Any, color: str = "rgb", **options: Any) -> list[Detection]:
-        """The faces in a picture, in its own pixels."""
-        from .detection import detect
-
-        return detect(self, image, color=color, **options)
-
-    def close(self) -> None:
-        """Frees the model's memory and threads, as soon as the runs in progress have ended."""
-        self._handle = None
-
-    def __enter__(self) -> Model:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        state = f"{self.target}, {self.device}, threads={self.threads}" if self._handle else "closed"
-        return f"<edgert.Model {self.description.name!r}: {state}>"
-
-    def __reduce__(self) -> Any:
-        raise Error("A model cannot be copied or pickled. Pass the bundle's path, and load it where it is needed.")
-
-    def _live_handle(self) -> Any:
-        handle = self._handle
-        if handle is None:
-            raise Error("The model is closed. Load the bundle again.")
-        return handle
-
-    def _input_buffers(self, arrays: Any, named: dict[str, Any]) -> list[Any]:
-        if named or len(arrays) != len(self.inputs) or (arrays and type(arrays[0]) is not np.ndarray):
-            arrays = in_order(self.inputs, arrays, named)
-        return [_buffer(array, *form) for array, form in zip(arrays, self._input_forms)]
-
-    def _infer(self, function: Any, source: Any, *more: Any) -> list[np.ndarray]:
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_forms]
-        call(function, self._live_handle(), source, list(map(_from_buffer, outputs)), *more)
-        return outputs
+        Of two boxes whose intersection over union is above `overlap`, the weaker is dropped.
+        """
+        room = min(self.require("detect"), _MOST_DETECTIONS)
+        options = ffi.new("edgert_detect_options *")
+        for name, value in ("threshold", threshold), ("overlap", overlap):
+            if value is not None:
+                if not 0 < value <= 1:
+                    raise Error(f"{name} is {value!r}; it must be above 0 and at most 1")
+                setattr(options, name, max(value, 1e-30))  # 0 would mean the default
+        picture = Picture.of(image, color)
+        frame = picture.frame_for(self._task)
+        found, count = _allocate("edgert_detection[]", room), ffi.new("size_t *")
+        call(lib.edgert_detect, self._live_handle(), frame.pointer, options, found, room, count)
+        across, down = picture.width / frame.width, picture.height / frame.height
+        return [_detection(each, across, down) for each in found[0 : count[0]]]
 
 
-_BYTE = np.dtype(np.uint8)
+def _floats(array: np.ndarray) -> Any:
+    return ffi.from_buffer("float[]", array)
 
 
-def _buffer(value: Any, tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    clean = type(value) is np.ndarray and value.dtype is dtype and value.shape == shape and value.flags.carray
-    return _from_buffer(value if clean else conform(value, tensor))
-
-
-def _tensors(first: Any, count: int) -> tuple[Tensor, ...]:
-    return tuple(
-        Tensor(text(tensor.name), tuple(tensor.shape[0 : tensor.rank]), text(tensor.dtype)) for tensor in first[0:count]
-    )
+def _detection(found: Any, across: float, down: float) -> Detection:
+    x, y, width, height = found.box
+    landmarks = np.frombuffer(ffi.buffer(found.landmarks), np.float32).reshape(5, 2) * np.float32((across, down))
+    return Detection((x * across, y * down, width * across, height * down), landmarks, found.score)

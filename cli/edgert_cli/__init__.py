@@ -16,7 +16,7 @@ COMMANDS = {
     "models": "list the named models",
     "tune": "measure kernel choices, for `compile --tuning`",
     "classify": "name what is in pictures",
-    "faces": "enroll, identify, list and remove people",
+    "faces": "enroll, identify, list, rename and remove people",
     "serve": "recognise faces from a camera",
     "inspect": "show what a bundle holds, without running it",
     "smoke": "check that bundles give right results on this machine or a board",

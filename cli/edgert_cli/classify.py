@@ -9,10 +9,8 @@ import time
 
 from PIL import Image
 
-from edgert.classification import classify
 from edgert.errors import Error
 from edgert.model import load
-from edgert.preprocessing import preprocessing_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     reports = []
     with load(args.bundle, threads=args.threads, device=args.device) as model:
-        preprocessing_for(model, "classify", "classify")
+        model.require("classify")
         Image.preinit()  # loading the decoders is no part of a picture's time
         for image in args.images:
             start = time.perf_counter()
             try:
-                predictions = classify(model, image, args.top)
+                predictions = model.classify(image, args.top)
             except Error as error:  # one bad file does not cost the others their answers
                 print(f"edgert: {error}", file=sys.stderr)
                 reports.append({"image": image, "error": str(error)})

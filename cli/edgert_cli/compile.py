@@ -99,6 +99,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         report = {"bundle": args.output, "bytes": size, "targets": targets, "seconds": seconds}
         report["tuned_steps"] = tuning.applied if tuning else 0
+        report["retired_entries"] = tuning.retired if tuning else 0
         print(json.dumps({**report, "model": description.to_json()}, indent=1))
         return 0
     print(f"{args.output}: {description.name} for {', '.join(targets)}, {size / 1e6:.1f} MB, in {seconds} s")
@@ -111,6 +112,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"precision: {description.precision}")
     if tuning:
         print(f"tuning applied to {tuning.applied} of {tuning.steps} steps for {tuning.file.target}")
+        if tuning.retired:
+            print(f"retired entries, for steps that this bundle does not have: {tuning.retired}")
     if picture := description.preprocessing:
         mean, std = (",".join(f"{value + 0:g}" for value in values) for values in (picture.mean, picture.std))
         print(

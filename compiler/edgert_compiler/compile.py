@@ -10,18 +10,20 @@ from edgert.errors import Error
 from edgert.manifest import Description
 
 from .bundle.writer import write_bundle
-from .checking.comparing import TOLERANCE, first_differing_layer, loaded, loaded_probe, sample_error
+from .checking.comparing import TOLERANCE, check_head, first_differing_layer, loaded, loaded_probe, sample_error
 from .codegen.common.program import Program
 from .codegen.cpu.build import build_program
 from .codegen.gpu.build import build_opencl_program
 from .frontends.imported import Shapes
 from .frontends.sources import open_source
 from .quantise.formats import Narrowing
-from .quantise.precision import Prover, Request, is_quantised
+from .quantise.precision import HALF_TOLERANCE, Prover, Request, is_quantised
 from .targets.cpus import Target, find_target, host_target
 from .targets.gpus import find_gpu
 from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
+from .tasks.expectation import expect
 from .tasks.labels import read_labels
+from .tasks.outputs import choose_head
 from .tasks.sample import make_sample
 from .tuning.apply import Tuning
 
@@ -75,16 +77,18 @@ def compile_model(
     class_names = choose_labels(model, task, usage)
     progress(f"Running the source in {model.oracle.name}")
     sample = make_sample(model, preprocessing)
+    head = choose_head(model, task, preprocessing, class_names, sample)
+    description = describe(opened.name, model, head, preprocessing, class_names)
 
-    untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing))
-    prover = Prover(model, preprocessing, task, sample, lambda *how: loaded(untuned(*how)), loaded_probe, progress)
+    untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing, head=head))
+    prover = Prover(model, preprocessing, head, sample, lambda *how: loaded(untuned(*how)), loaded_probe, progress)
     numbers = prover.settle(request)
 
     @functools.cache
     def program_for(target: Target, narrowing: Narrowing | None) -> Program:
         progress(f"Compiling for {target.name}")
         if tuning and narrowing is numbers.narrowing:
-            return build_program(model, target, narrowing, tuning, preprocessing)
+            return build_program(model, target, narrowing, tuning, preprocessing, head)
         return untuned(target, narrowing)
 
     # A board's own code cannot run here. The same graph is checked for this machine, and `load` checks the board's.
@@ -101,6 +105,8 @@ def compile_model(
                 f"{error:.1e} of the largest output, and the limit is {TOLERANCE:.0e}. {where} Cut the model before "
                 "that with --cut NAME, and report this as a fault in edgert."
             )
+    if head:
+        check_head(program_for(host, numbers.narrowing if integers else None), description, sample)
     programs = [program_for(target, numbers.narrowing) for target in chosen]
     if integers:  # their inner images are in units of their own, which `smoke --compare` cannot set beside a GPU's
         programs = [replace(p, steps=tuple(replace(step, image=None) for step in p.steps)) for p in programs]
@@ -108,15 +114,16 @@ def compile_model(
         if gpu := find_gpu(opencl, target.name):
             progress(f"Generating OpenCL kernels for {target.name}")
             choose = tuning.for_gpu(target) if tuning else None
-            program = build_opencl_program(model, target, gpu, prover.gpu_halves(numbers), choose, preprocessing)
-            programs.append(replace(program, expected=sample.outputs, tolerance=program.tolerance or numbers.tolerance))
+            halves = prover.gpu_halves(numbers)
+            program = build_opencl_program(model, target, gpu, halves, choose, preprocessing, head)
+            tolerance = HALF_TOLERANCE if halves else numbers.tolerance
+            programs.append(replace(program, expectation=expect([sample], tolerance, head)))
     if tuning:
         tuning.require_use()
-    description = describe(opened.name, model, task, preprocessing, class_names, sample)
     description = description._replace(precision=numbers.precision, agreement=numbers.agreement)
     progress(f"Writing {output}")
     expected, tolerance = prover.cpu_check(numbers, chosen)
-    write_bundle(output, description, programs, sample.inputs, expected, tolerance=tolerance)
+    write_bundle(output, description, programs, expect([replace(sample, outputs=expected)], tolerance, head))
     return description
 
 

@@ -43,8 +43,8 @@ typedef struct edgert_options {
     uint32_t threads; /* 0: one for each core that affinity and cgroup quota allow, up to 8 */
     edgert_device device;
     const char *target; /* NULL: the best one that this process can run */
-    bool skip_check;    /* do not run the sample while opening */
-    bool keep_sample;   /* keep the sample in memory, for edgert_check and edgert_tensor.sample */
+    bool skip_check;    /* do not run a sample while opening */
+    bool keep_sample;   /* keep the samples in memory, for edgert_check and edgert_tensor.sample */
     /* Part of an OpenCL device's name, or its number. NULL: the first GPU, or else the first device. */
     const char *opencl_device;
 } edgert_options;
@@ -56,7 +56,7 @@ typedef struct edgert_tensor {
     uint32_t rank;
     const uint32_t *shape;
     size_t size;        /* in bytes */
-    const void *sample; /* the sample's input or expected output; NULL without keep_sample */
+    const void *sample; /* the first sample's input or expected output; NULL without keep_sample */
 } edgert_tensor;
 
 typedef struct edgert_step {
@@ -64,6 +64,73 @@ typedef struct edgert_step {
     uint64_t multiply_adds;
     bool generic; /* lowered by the generic path, and so slower than it could be */
 } edgert_step;
+
+typedef enum edgert_format {
+    EDGERT_RGB, /* three bytes a pixel */
+    EDGERT_BGR,
+    EDGERT_GREY,
+    EDGERT_YUV420, /* planes of Y, U and V, the last two at half the width and height */
+    EDGERT_NV12,   /* a plane of Y, and one of U and V in pairs at half the width and height */
+    EDGERT_YUYV    /* one plane, with Y, U, Y and V for each two pixels */
+} edgert_format;
+
+enum { EDGERT_MAX_FRAME_SIDE = 65535 };
+
+typedef struct edgert_plane {
+    const void *data;
+    size_t stride; /* bytes from one row to the next; 0 for rows without padding */
+    size_t length; /* bytes that may be read */
+} edgert_plane;
+
+/* A camera's frame, or any other picture. Where all planes lie end to end in one buffer, give only the first.
+ * Coordinates are those of the upright picture, with pixel centres at whole numbers. */
+typedef struct edgert_frame {
+    edgert_format format;
+    uint32_t width, height; /* as it is stored */
+    uint32_t rotation;      /* 0, 90, 180 or 270: the clockwise turn that makes it upright */
+    bool full_range;        /* YUV is JPEG's, from 0 to 255, as from rpicam-vid; otherwise BT.601's limited range */
+    edgert_plane planes[3];
+} edgert_frame;
+
+typedef enum edgert_task_kind { EDGERT_NO_TASK, EDGERT_CLASSIFY, EDGERT_EMBED, EDGERT_DETECT } edgert_task_kind;
+
+/* What a model does with a picture. */
+typedef struct edgert_task {
+    edgert_task_kind kind;
+    uint32_t size; /* how many classes it has, values in its embedding, or places where it looks for a box */
+    const char *const *labels; /* one for each class, or NULL */
+    float threshold;           /* the default score of a detection, or the cosine of one person; 0 if none is stated */
+    float overlap;             /* a detector's default */
+    uint32_t largest_face;     /* in its own pixels; for a larger one, a detector searches a miniature too */
+
+    /* How a frame becomes its pixels. A detector sees all of it, reduced to fit and padded. */
+    uint32_t width, height; /* 0 if it takes only tensors */
+    double crop_fraction;   /* the share of the short side that a centre crop keeps; 0 stretches */
+    bool bicubic;           /* or else bilinear */
+
+    /* How its first kernel makes a tensor of them: (pixel - mean) / std, for R, G and B. */
+    double mean[3], std[3];
+    edgert_format color; /* RGB, BGR or GREY */
+    bool channels_first;
+} edgert_task;
+
+typedef struct edgert_prediction {
+    uint32_t index;
+    float score;       /* a probability */
+    const char *label; /* NULL if the bundle has no labels */
+} edgert_prediction;
+
+/* All zeros is the bundle's default. */
+typedef struct edgert_detect_options {
+    float threshold; /* the lowest score */
+    float overlap;   /* of two boxes whose intersection over union is above this, the weaker is dropped */
+} edgert_detect_options;
+
+typedef struct edgert_detection {
+    float box[4]; /* x, y, width and height; it may reach past the frame's edge */
+    float score;
+    float landmarks[10]; /* x and y of the eyes, the nose tip and the mouth's corners, each pair from the left */
+} edgert_detection;
 
 typedef struct edgert_info {
     const char *manifest; /* the text of manifest.json */
@@ -75,9 +142,11 @@ typedef struct edgert_info {
     uint32_t threads;
     uint32_t input_count, output_count, step_count;
     const edgert_tensor *inputs, *outputs;
-    const edgert_step *steps;
+    const edgert_step *steps;           /* of edgert_run */
     uint32_t pixel_height, pixel_width; /* 0 if the model does not run from pixels */
     size_t weights_size, arena_size, scratch_size;
+    size_t sample_size; /* what keep_sample costs */
+    edgert_task task;
 } edgert_info;
 
 typedef struct edgert_comparison {
@@ -107,12 +176,44 @@ EDGERT_API edgert_status edgert_run(edgert_model *model, const void *const *inpu
 EDGERT_API edgert_status edgert_run_pixels(edgert_model *model, const void *rgb, void *const *outputs,
                                            edgert_error *error);
 
+/* The next three go from a frame to the answer on the model's threads, and allocate nothing. Each needs a bundle that
+ * was compiled for that task. */
+
+/* Writes the likeliest classes, best first, and how many there are, which is at most `capacity`. */
+EDGERT_API edgert_status edgert_classify(edgert_model *model, const edgert_frame *frame, edgert_prediction *predictions,
+                                         size_t capacity, size_t *count, edgert_error *error);
+
+/* Writes the best detections first, likewise. `options` may be NULL. */
+EDGERT_API edgert_status edgert_detect(edgert_model *model, const edgert_frame *frame,
+                                       const edgert_detect_options *options, edgert_detection *detections,
+                                       size_t capacity, size_t *count, edgert_error *error);
+
+/* Writes a unit vector of task.size values. The dot product of two is their cosine. With a detection's `landmarks`, it
+ * is that of the aligned face; with NULL, that of the whole frame.
+ * `flaw` receives NULL for a clear face, or else a reason such as "blurred". Never name a face that has a flaw: such
+ * faces look alike to an embedder. `flaw` itself may be NULL only if `landmarks` is. */
+EDGERT_API edgert_status edgert_embed(edgert_model *model, const edgert_frame *frame, const float *landmarks,
+                                      float *vector, const char **flaw, edgert_error *error);
+
+/* Writes the task->height x task->width x 3 bytes of RGB that a model with this task sees of a frame, or of the face at
+ * `landmarks` unless that is NULL. It needs no model, and runs on the calling thread. */
+EDGERT_API edgert_status edgert_frame_fit(const edgert_frame *frame, const edgert_task *task, const float *landmarks,
+                                          void *rgb, edgert_error *error);
+
+/* Makes a task's two answers from a model's outputs, as docs/bundle-format.md describes them. False if it fails. */
+typedef bool edgert_head(const void *const *outputs, float threshold, float *values, void *amount);
+
+/* Gives a task to a model whose bundle has no entry point for one, as those of format 1 do not. Call it before other
+ * threads use the model. `head` and the labels must stay valid until it is closed. */
+EDGERT_API edgert_status edgert_attach_head(edgert_model *model, const edgert_task *task, edgert_head *head,
+                                            edgert_error *error);
+
 /* As edgert_run, and writes each step's duration to `nanoseconds`, which has step_count elements. */
 EDGERT_API edgert_status edgert_profile(edgert_model *model, const void *const *inputs, void *const *outputs,
                                         uint64_t *nanoseconds, edgert_error *error);
 
-/* Runs the sample and compares; needs keep_sample. `difference`, unless NULL, receives the largest difference as a
- * share of the largest expected value. */
+/* Runs every sample from tensors and from pixels, and compares; needs keep_sample. `difference`, unless NULL, receives
+ * the largest difference, as a share of its own output's or column's scale. */
 EDGERT_API edgert_status edgert_check(edgert_model *model, double *difference, edgert_error *error);
 
 /* Checks every checksum and every target's plan, and runs none of the bundle's code. */

@@ -20,9 +20,9 @@ static edgert_status read_index(bundle *source, edgert_error *error) {
     TRY(edgert_tar_read(&source->archive, file->offset, &index, size, error));
     if (memcmp(index.header.magic, FORMAT_MAGIC, sizeof index.header.magic) != 0)
         return edgert_damaged(error, "its index does not start as it should");
-    if (index.header.version != FORMAT_VERSION)
+    if (index.header.version < 1 || index.header.version > FORMAT_VERSION)
         return edgert_fail(error, EDGERT_UNSUPPORTED,
-                           "The bundle has format version %u, and this edgert reads version %d. "
+                           "The bundle has format version %u, and this edgert reads versions 1 to %d. "
                            "Update edgert here, or compile the bundle again with this release.",
                            index.header.version, FORMAT_VERSION);
 
@@ -35,6 +35,7 @@ static edgert_status read_index(bundle *source, edgert_error *error) {
     if (edgert_checksum_finish(edgert_checksum_start(), (const uint8_t *)&index, size - sizeof stated) != stated)
         return edgert_damaged(error, "the checksum of its index does not match");
     memcpy(source->members, index.rest, count * sizeof(index_entry));
+    source->version = index.header.version;
     source->member_count = count;
     return EDGERT_OK;
 }

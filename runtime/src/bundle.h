@@ -9,7 +9,7 @@ enum { MANIFEST_MEMBER = 0 };
 
 typedef struct bundle {
     tar archive;
-    uint32_t member_count;
+    uint32_t version, member_count;
     index_entry members[MAX_MEMBERS];
     uint64_t offsets[MAX_MEMBERS];
     bool verified[MAX_MEMBERS];

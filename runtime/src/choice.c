@@ -21,12 +21,12 @@ static int refuse(refusals *list, const char *target, const char *need, const ch
 
 /* A plan that was made for this very CPU beats any other, and then one that uses more of its features does. */
 static int merit(const plan *candidate, const char *host_target, refusals *list) {
-    const char *target = candidate->strings + candidate->header->target;
-    const char *architecture = candidate->strings + candidate->header->architecture;
+    const char *target = candidate->strings + candidate->header.target;
+    const char *architecture = candidate->strings + candidate->header.architecture;
     if (strcmp(architecture, CPU_ARCHITECTURE) != 0)
         return refuse(list, target, "the architecture", architecture, strlen(architecture));
     int count = 0;
-    for (const char *feature = candidate->strings + candidate->header->features; *feature; count++) {
+    for (const char *feature = candidate->strings + candidate->header.features; *feature; count++) {
         size_t length = strcspn(feature, " ");
         if (!edgert_cpu_has(feature, length)) return refuse(list, target, "the CPU feature", feature, length);
         feature += length + strspn(feature + length, " ");
@@ -51,8 +51,8 @@ edgert_status edgert_choose_plan(plan *chosen, bundle *source, edgert_device dev
         if (!edgert_is_plan(&source->members[member])) continue;
         plan candidate = {0};
         edgert_status status = edgert_plan_read(&candidate, source, member, error);
-        bool wanted = status == EDGERT_OK && candidate.header->device == device &&
-                      (!target || strcmp(target, candidate.strings + candidate.header->target) == 0);
+        bool wanted = status == EDGERT_OK && candidate.header.device == device &&
+                      (!target || strcmp(target, candidate.strings + candidate.header.target) == 0);
         int score = wanted ? merit(&candidate, host_target, &list) : CANNOT_RUN;
         if (score > best) {
             plan beaten = *chosen;

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "error.h"
-#include "model.h"
+#include "opencl_backend.h"
+#include "run.h"
 #include "sample.h"
 
 typedef struct side {
@@ -69,7 +70,7 @@ static edgert_status record_cpu(comparison *state, edgert_error *error) {
 }
 
 static uint32_t find_twin(const plan *layout, plan_result wanted) {
-    for (uint32_t number = 0; wanted.pixels && number < layout->header->step_count; number++) {
+    for (uint32_t number = 0; wanted.pixels && number < layout->header.step_count; number++) {
         plan_result result = layout->steps[number].result;
         if (result.node == wanted.node && result.pixels == wanted.pixels && result.channels == wanted.channels)
             return number;
@@ -81,12 +82,14 @@ static uint32_t find_twin(const plan *layout, plan_result wanted) {
 static double difference(const void *cpu, plan_result expected, const void *gpu, plan_result actual) {
     const dtype *cpu_type = edgert_dtype_find(expected.element_size == 2 ? "float16" : "float32");
     const dtype *gpu_type = edgert_dtype_find(actual.element_size == 2 ? "float16" : "float32");
-    deviation worst = {0};
+    double gap = 0, scale = 0;
     for (size_t pixel = 0; pixel < expected.pixels; pixel++)
-        for (size_t channel = 0; channel < expected.channels; channel++)
-            edgert_deviate(&worst, edgert_dtype_value(cpu_type, cpu, pixel * expected.pitch + channel),
-                           edgert_dtype_value(gpu_type, gpu, pixel * actual.pitch + channel));
-    return edgert_relative(worst);
+        for (size_t channel = 0; channel < expected.channels; channel++) {
+            double wanted = edgert_dtype_value(cpu_type, cpu, pixel * expected.pitch + channel);
+            gap = larger(gap, edgert_gap(wanted, edgert_dtype_value(gpu_type, gpu, pixel * actual.pitch + channel)));
+            scale = larger(scale, magnitude(wanted));
+        }
+    return gap / (scale > 0 ? scale : 1);
 }
 
 /* A launch writes its first argument, which inherits the doubt about all that it read. */
@@ -138,13 +141,13 @@ static edgert_status compare_step(comparison *state, uint32_t number, edgert_err
     if (step->kind != KIND_LAUNCH) return EDGERT_OK;
     state->last_launch = number;
     TRY(make_room_for_result(&model->layout, step, &state->fetched, error));
-    TRY(edgert_offload_fetch(model->gpu, number, state->fetched.bytes, error));
+    TRY(edgert_opencl_fetch(model->gpu, number, state->fetched.bytes, error));
     if (state->blank == NONE && is_blank(state->fetched)) state->blank = number;
     uint32_t *doubt = inherit_doubt(state, number), twin = find_twin(cpu, step->result);
     if (twin == NONE) return EDGERT_OK;
 
     double gap = difference(state->results[twin].bytes, cpu->steps[twin].result, state->fetched.bytes, step->result);
-    if (gap > (double)model->layout.header->tolerance + (double)cpu->header->tolerance)
+    if (gap > (double)model->layout.header.tolerance + (double)cpu->header.tolerance)
         return blame(state, *doubt, number, gap, error);
     if (state->blank >= *doubt) state->blank = NONE; /* those zeros were right */
     *doubt = NONE;
@@ -165,12 +168,13 @@ static edgert_status compare(comparison *state, const char *path, edgert_options
     TRY(open_side(&state->cpu, path, options, EDGERT_DEVICE_CPU, error));
     TRY(edgert_check(state->cpu.model, NULL, error));
     TRY(open_side(&state->gpu, path, options, EDGERT_DEVICE_OPENCL, error));
-    const plan_header *header = state->gpu.model->layout.header;
+    const plan_header *header = &state->gpu.model->layout.header;
     state->results = calloc(state->cpu.model->info.step_count + 1, sizeof *state->results);
     state->suspect = calloc(header->argument_count + 1, sizeof *state->suspect);
     if (!state->results || !state->suspect) return edgert_out_of_memory(error, "the comparison", sizeof *state);
     TRY(record_cpu(state, error));
-    for (uint32_t number = 0; number < header->step_count; number++) TRY(compare_step(state, number, error));
+    for (uint32_t number = 0; number < state->gpu.model->info.step_count; number++)
+        TRY(compare_step(state, number, error));
     return compare_outputs(state, error);
 }
 

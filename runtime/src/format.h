@@ -1,4 +1,4 @@
-/* The records of a bundle, as docs/bundle-format.md specifies them and edgert_compiler/bundle.py writes them. */
+/* The records of a bundle, as docs/bundle-format.md specifies them and edgert_compiler/bundle/ writes them. */
 #pragma once
 
 #include <stdint.h>
@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are read in p
 #define MAX_BUNDLE_SIZE (UINT64_C(4) << 30)
 
 enum {
-    FORMAT_VERSION = 1,
+    FORMAT_VERSION = 2,
     ALIGNMENT = 64,
     MAX_MEMBERS = 128,
     MAX_MEMBER_SIZE = 2047 << 20,
@@ -22,6 +22,7 @@ enum {
     MAX_PIXEL_SIDE = 16384,
     MAX_TENSORS = 1024,
     MAX_STEPS = 65000,
+    MAX_SAMPLES = 8,
     MAX_GROUP_SIDE = 1024,
     CORE_TYPES = 2,
     MEMBER_NAME_SIZE = 48,
@@ -40,17 +41,23 @@ typedef struct index_entry {
     uint64_t checksum;
 } index_entry;
 
-/* A plan is a header, then its inputs, outputs, steps, arguments and strings. A string is given by its offset. */
+/* A plan is a header and its tables, in the order of `plan` in plan.h. A string is given by its offset. */
 typedef struct plan_header {
     uint32_t target, architecture, features; /* strings */
     uint32_t device;                         /* an edgert_device */
-    uint32_t library, weights, sample;       /* numbers of index entries */
+    uint32_t library, weights, sample;       /* numbers of index entries; `sample` is the first of them */
     uint32_t device_source, device_weights;  /* likewise; 0 in a plan for the CPU */
     uint32_t arena_size, scratch_size;
     uint32_t pixel_height, pixel_width;
     float tolerance;
     uint32_t input_count, output_count, step_count, argument_count, strings_size;
+    /* A header of format 1 ends here. */
+    uint32_t task; /* the number of an index entry; 0 if the model takes only tensors */
+    uint32_t answer_count, entry_count, sample_count, scale_count, fault_count;
 } plan_header;
+
+#define FORMAT1_HEADER_SIZE offsetof(plan_header, task)
+#define FROM_PIXELS UINT32_MAX /* as an input's sample_offset: it is made from the sample's pixels */
 
 typedef struct plan_tensor {
     uint32_t name, dtype; /* strings */
@@ -79,8 +86,52 @@ typedef struct plan_step {
     plan_result result;
 } plan_step;
 
-enum { SPACE_ARENA, SPACE_WEIGHTS, SPACE_INPUT, SPACE_OUTPUT, SPACE_PIXELS, SPACE_DEVICE, SPACE_DEVICE_WEIGHTS };
+enum {
+    SPACE_ARENA,
+    SPACE_WEIGHTS,
+    SPACE_INPUT,
+    SPACE_OUTPUT,
+    SPACE_PIXELS,
+    SPACE_DEVICE,
+    SPACE_DEVICE_WEIGHTS,
+    SPACE_STATUS,
+    SPACE_THRESHOLD
+};
 
 typedef struct plan_argument {
     uint32_t space, position, size;
 } plan_argument;
+
+static inline bool on_device(plan_argument argument) {
+    return argument.space == SPACE_DEVICE || argument.space == SPACE_DEVICE_WEIGHTS;
+}
+
+typedef struct plan_entry {
+    uint32_t name; /* a string */
+    uint32_t first_step, step_count;
+    uint32_t output_count; /* it writes this many of the outputs and the answers after them */
+} plan_entry;
+
+typedef struct plan_sample {
+    uint32_t member;
+    uint32_t pixels_offset, pixels_size; /* bytes that repeat until the picture is full; 0 if it has none */
+} plan_sample;
+
+/* An output's value at `index` is judged by the scale at first_scale + index / run % columns. */
+typedef struct plan_columns {
+    uint32_t first_scale, columns, run;
+} plan_columns;
+
+/* The member `task` is this record, and then the labels, each ending in a zero byte. */
+typedef struct task_record {
+    double crop_fraction, mean[3], std[3];
+    uint32_t kind, color, channels_first, bicubic;
+    float threshold, overlap;
+    uint32_t largest_face, label_count;
+} task_record;
+
+/* A row of a detector's answer, in the pixels of its input. */
+typedef struct candidate_box {
+    float score;
+    float points[14]; /* x and y of the box's two corners, and of five landmarks */
+} candidate_box;

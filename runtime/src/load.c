@@ -5,30 +5,29 @@
 
 #include "choice.h"
 #include "error.h"
-#include "model.h"
+#include "opencl_backend.h"
 #include "preference.h"
 #include "sample.h"
+#include "task.h"
 
 static edgert_status allocate_tables(edgert_model *model, edgert_error *error) {
-    const plan_header *header = model->layout.header;
-    size_t tensors = header->input_count + header->output_count;
     /* calloc may answer NULL to a request for nothing. */
-    size_t steps = header->step_count + 1, arguments = header->argument_count + 1;
+    size_t tensors = tensor_count(&model->layout), arguments = model->layout.header.argument_count + 1;
     model->tensors = calloc(tensors, sizeof *model->tensors);
     model->element_sizes = calloc(tensors, sizeof *model->element_sizes);
-    model->step_infos = calloc(steps, sizeof *model->step_infos);
-    model->steps = calloc(steps, sizeof *model->steps);
+    model->step_infos = calloc(model->layout.run.step_count + 1, sizeof *model->step_infos);
     model->arguments = calloc(arguments, sizeof *model->arguments);
     model->caller_arguments = calloc(arguments, sizeof *model->caller_arguments);
-    if (model->tensors && model->element_sizes && model->step_infos && model->steps && model->arguments &&
-        model->caller_arguments)
+    if (model->tensors && model->element_sizes && model->step_infos && model->arguments && model->caller_arguments)
         return EDGERT_OK;
     return edgert_out_of_memory(error, "the plan's tables", model->layout.storage.size);
 }
 
-static void describe_tensors(edgert_model *model) {
+/* The back ends and the task add the rest. */
+static void describe(edgert_model *model) {
     const plan *layout = &model->layout;
-    for (uint32_t number = 0; number < layout->header->input_count + layout->header->output_count; number++) {
+    const plan_header *header = &layout->header;
+    for (uint32_t number = 0; number < tensor_count(layout); number++) {
         const plan_tensor *tensor = &layout->tensors[number];
         model->element_sizes[number] = edgert_tensor_dtype(layout, tensor)->size;
         model->tensors[number] = (edgert_tensor){
@@ -37,16 +36,9 @@ static void describe_tensors(edgert_model *model) {
             .rank = tensor->rank,
             .shape = tensor->shape,
             .size = (size_t)edgert_tensor_size(layout, tensor),
-            .sample = model->sample.bytes ? model->sample.bytes + tensor->sample_offset : NULL,
         };
     }
-}
-
-static void describe(edgert_model *model, uint32_t threads) {
-    const plan *layout = &model->layout;
-    const plan_header *header = layout->header;
-    describe_tensors(model);
-    for (uint32_t number = 0; number < header->step_count; number++) {
+    for (uint32_t number = 0; number < layout->run.step_count; number++) {
         const plan_step *step = &layout->steps[number];
         model->step_infos[number] = (edgert_step){
             .name = layout->strings + step->name,
@@ -57,94 +49,71 @@ static void describe(edgert_model *model, uint32_t threads) {
     model->info = (edgert_info){
         .manifest = (const char *)model->manifest.bytes,
         .target = layout->strings + header->target,
-        .device = model->gpu ? "opencl" : "cpu",
-        .device_name = model->gpu ? model->gpu->session.device->name : "",
-        .threads = threads,
+        .device = "cpu",
+        .device_name = "",
         .input_count = header->input_count,
         .output_count = header->output_count,
-        .step_count = header->step_count,
+        .step_count = layout->run.step_count,
         .inputs = model->tensors,
         .outputs = model->tensors + header->input_count,
         .steps = model->step_infos,
         .pixel_height = header->pixel_height,
         .pixel_width = header->pixel_width,
-        .weights_size = model->weights.size + (model->gpu ? model->gpu->weights_size : 0),
-        .arena_size = header->arena_size + (model->gpu ? model->gpu->memory_size : 0),
+        .weights_size = model->weights.size,
+        .arena_size = header->arena_size,
         .scratch_size = header->scratch_size,
     };
 }
 
 static void bind_arguments(edgert_model *model) {
-    for (uint32_t number = 0; number < model->layout.header->argument_count; number++) {
+    for (uint32_t number = 0; number < model->layout.header.argument_count; number++) {
         plan_argument argument = model->layout.arguments[number];
-        if (argument.space == SPACE_ARENA) model->arguments[number] = model->arena.bytes + argument.position;
-        else if (argument.space == SPACE_WEIGHTS) model->arguments[number] = model->weights.bytes + argument.position;
-        else if (argument.space < SPACE_DEVICE) model->caller_arguments[model->caller_argument_count++] = number;
+        void **address = &model->arguments[number];
+        if (argument.space == SPACE_ARENA) *address = model->arena.bytes + argument.position;
+        else if (argument.space == SPACE_WEIGHTS) *address = model->weights.bytes + argument.position;
+        else if (argument.space == SPACE_STATUS) *address = &model->status;
+        else if (argument.space == SPACE_THRESHOLD) *address = &model->threshold;
+        else if (!on_device(argument)) model->caller_arguments[model->caller_argument_count++] = number;
     }
 }
 
-static edgert_status bind_kernels(edgert_model *model, pages code, edgert_error *error) {
-    const plan *layout = &model->layout;
-    const char *cause;
-    if (code.size && !(model->library = edgert_kernels_load(code.bytes, code.size, &cause)))
-        return edgert_fail(error, EDGERT_NO_RESOURCES,
-                           "The bundle's kernels could not be loaded: %s. The process needs /proc, a free file "
-                           "descriptor and leave to run code from memory (memfd_create).",
-                           cause);
-    for (uint32_t number = 0; number < layout->header->step_count; number++) {
-        const plan_step *step = &layout->steps[number];
-        bound_step *bound = &model->steps[number];
-        bound->arguments = model->arguments + step->first_argument;
-        bound->items = step->items;
-        for (int type = 0; type < CORE_TYPES && step->kind == KIND_CPU; type++) {
-            const char *symbol = layout->strings + step->symbols[type];
-            bound->kernels[type] = model->library ? edgert_kernels_find(model->library, symbol) : NULL;
-            if (!bound->kernels[type]) return edgert_damaged(error, "the kernel %s is missing", symbol);
-        }
-    }
-    return EDGERT_OK;
+static edgert_status start_backend(backend **started, const backend_functions *functions, edgert_model *model,
+                                   bundle *source, const edgert_options *options, edgert_error *error) {
+    backend *self = *started = calloc(1, functions->state_size);
+    if (!self) return edgert_out_of_memory(error, "a back end", functions->state_size);
+    *self = (backend){functions, &model->layout, model->arguments};
+    TRY(functions->open(self, source, options, &model->info, error));
+    return functions->bind(self, source, error);
 }
 
-static edgert_status read_members(edgert_model *model, bundle *source, bool with_sample, pages *code,
-                                  edgert_error *error) {
-    const plan_header *header = model->layout.header;
-    TRY(edgert_bundle_read(source, MANIFEST_MEMBER, &model->manifest, error));
-    TRY(edgert_bundle_read(source, header->library, code, error));
-    TRY(edgert_bundle_read(source, header->weights, &model->weights, error));
-    if (with_sample) TRY(edgert_bundle_read(source, header->sample, &model->sample, error));
-    return edgert_bundle_verify_rest(source, error);
+static void stop_backend(backend *self) {
+    if (self) self->functions->close(self);
+    free(self);
 }
 
 /* Loads the best plan for one device. */
 static edgert_status build(edgert_model *model, bundle *source, const edgert_options *options, edgert_device device,
                            edgert_error *error) {
+    const plan_header *header = &model->layout.header;
     TRY(edgert_choose_plan(&model->layout, source, device, options->target, error));
-    const plan_header *header = model->layout.header;
     TRY(allocate_tables(model, error));
+    TRY(edgert_bundle_read(source, MANIFEST_MEMBER, &model->manifest, error));
+    TRY(edgert_bundle_read(source, header->weights, &model->weights, error));
+    describe(model);
+    TRY(edgert_task_open(model, source, error));
+    if (options->keep_sample || !options->skip_check)
+        TRY(edgert_samples_read(model, source, options->keep_sample, error));
+    TRY(edgert_bundle_verify_rest(source, error));
 
-    pages code = {0};
-    edgert_status status = read_members(model, source, options->keep_sample || !options->skip_check, &code, error);
-    if (status == EDGERT_OK) status = bind_kernels(model, code, error);
-    edgert_pages_free(&code);
-    TRY(status);
     TRY(edgert_pages_allocate(&model->arena, header->arena_size, "the arena", error));
     bind_arguments(model);
-
+    TRY(start_backend(&model->cpu, &edgert_cpu_backend, model, source, options, error));
     if (device == EDGERT_DEVICE_OPENCL)
-        TRY(edgert_offload_open(&model->gpu, &model->layout, source, options->opencl_device, error));
+        TRY(start_backend(&model->gpu, &edgert_opencl_backend, model, source, options, error));
+    TRY(edgert_gate_open(&model->entrance, ((cpu_backend *)model->cpu)->team, error));
 
-    cores machine = edgert_cores_find("");
-    /* What stays on the CPU in a GPU's plan is not divided among threads. */
-    describe(model, model->gpu ? 1 : options->threads ? options->threads : machine.default_threads);
-    TRY(edgert_pool_create(&model->team, model->steps, header->step_count, header->scratch_size, model->info.threads,
-                           &machine, error));
-    TRY(edgert_gate_open(&model->entrance, model->team, error));
-
-    if (!options->skip_check) TRY(edgert_check(model, NULL, error));
-    if (!options->keep_sample) {
-        edgert_pages_free(&model->sample);
-        describe_tensors(model);
-    }
+    if (!options->skip_check) TRY(edgert_check_first_sample(model, error));
+    if (!options->keep_sample) edgert_samples_free(model);
     return EDGERT_OK;
 }
 
@@ -221,31 +190,24 @@ edgert_status edgert_open(const char *path, const edgert_options *options, edger
 void edgert_close(edgert_model *model) {
     if (!model) return;
     edgert_gate_close(&model->entrance);
-    edgert_pool_destroy(model->team);
-    edgert_offload_close(model->gpu);
-    edgert_kernels_unload(model->library);
+    stop_backend(model->cpu);
+    stop_backend(model->gpu);
+    edgert_task_close(model);
+    edgert_samples_free(model);
     free(model->fallback_reason);
     free(model->tensors);
     free(model->element_sizes);
     free(model->step_infos);
-    free(model->steps);
     free(model->arguments);
     free(model->caller_arguments);
     edgert_pages_free(&model->manifest);
     edgert_pages_free(&model->weights);
     edgert_pages_free(&model->arena);
-    edgert_pages_free(&model->sample);
     edgert_plan_free(&model->layout);
     free(model);
 }
 
 const edgert_info *edgert_describe(const edgert_model *model) { return model ? &model->info : NULL; }
-
-edgert_status edgert_check(edgert_model *model, double *difference, edgert_error *error) {
-    if (!model || !model->sample.bytes)
-        return edgert_fail(error, EDGERT_BAD_ARGUMENT, "Checking needs a model that was opened with keep_sample.");
-    return edgert_run_sample(model, (double)model->layout.header->tolerance, difference, error);
-}
 
 static edgert_status verify_all(bundle *source, edgert_error *error) {
     bool has_plan = false;
@@ -253,6 +215,7 @@ static edgert_status verify_all(bundle *source, edgert_error *error) {
         if (!edgert_is_plan(&source->members[member])) continue;
         plan each = {0};
         edgert_status status = edgert_plan_read(&each, source, member, error);
+        if (status == EDGERT_OK) status = edgert_task_verify(&each, source, error);
         edgert_plan_free(&each);
         TRY(status);
         has_plan = true;

@@ -1,38 +1,32 @@
-/* A loaded model: what load.c builds and run.c uses. */
+/* A loaded model: what load.c builds, and the other files use. Only a caller that holds `entrance` changes it. */
 #pragma once
 
+#include "cpu_backend.h"
 #include "gate.h"
-#include "offload.h"
-#include "plan.h"
-#include "pool.h"
 
 struct edgert_model {
     edgert_info info;
     plan layout;
-    pages manifest, weights, arena, sample;
-    void *library;
+    pages manifest, weights, arena;
+    pages samples[MAX_SAMPLES], sample_input; /* the latter if the first sample's is made from its pixels */
 
-    edgert_tensor *tensors; /* the inputs, then the outputs */
+    edgert_tensor *tensors; /* the inputs, the outputs, and then the task's answers */
     uint32_t *element_sizes;
     edgert_step *step_infos;
-    bound_step *steps;
     void **arguments;           /* one for each of the plan's */
     uint32_t *caller_arguments; /* which of them point into the caller's arrays, and so change with each run */
     uint32_t caller_argument_count;
+    int32_t status;  /* 0, or one more than the number of a fault that a kernel has met */
+    float threshold; /* for a detector's head */
 
-    pool *team;
-    offload *gpu; /* NULL on the CPU */
+    pages task_member, task_memory;
+    const char **labels;
+    uint8_t *pixels;      /* what the task runs from */
+    void **task_outputs;  /* where it leaves the outputs, and then the two answers */
+    candidate_box *found; /* a detector's, from all of one frame's runs */
+    edgert_head *head;    /* in place of the entry point, which the bundle lacks */
+
+    backend *cpu, *gpu; /* `gpu` is NULL on the CPU */
     char *fallback_reason;
     gate entrance;
 };
-
-typedef struct request {
-    const void *const *inputs; /* either these */
-    const void *pixels;        /* or these */
-    void *const *outputs;
-    uint64_t *nanoseconds;
-} request;
-
-/* Runs the steps from `first` up to `end`. The caller has checked the arrays, and has the model to itself. */
-edgert_status edgert_run_steps(edgert_model *model, const request *call, uint32_t first, uint32_t end,
-                               edgert_error *error);

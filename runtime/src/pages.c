@@ -12,6 +12,14 @@ static size_t mapped_size(size_t size) {
     return (size / page + 1) * page;
 }
 
+edgert_status edgert_pages_reserve(pages *buffer, size_t size, const char *purpose, edgert_error *error) {
+    uint8_t *bytes = mmap(NULL, mapped_size(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED) return edgert_out_of_memory(error, purpose, size);
+    madvise(bytes, size, MADV_NOHUGEPAGE); /* or touching one byte could cost 2 MiB */
+    *buffer = (pages){bytes, size};
+    return EDGERT_OK;
+}
+
 edgert_status edgert_pages_allocate(pages *buffer, size_t size, const char *purpose, edgert_error *error) {
     size_t length = mapped_size(size), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
     uint8_t *bytes = mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -6,11 +6,17 @@
 
 typedef struct plan {
     pages storage;
-    const plan_header *header;
-    const plan_tensor *tensors; /* the inputs, then the outputs */
+    plan_header header;
+    const plan_tensor *tensors; /* the inputs, the outputs, and then the task's answers */
     const plan_step *steps;
     const plan_argument *arguments;
+    const plan_entry *entries;
+    const plan_sample *samples;
+    const plan_columns *columns; /* for each output and answer; NULL in format 1 */
+    const float *scales;
+    const uint32_t *faults; /* strings */
     const char *strings;
+    plan_entry run, task; /* the entry points of those names; a task that is absent has no outputs */
 } plan;
 
 bool edgert_is_plan(const index_entry *member);
@@ -19,6 +25,20 @@ bool edgert_is_plan(const index_entry *member);
 edgert_status edgert_plan_read(plan *result, bundle *source, uint32_t member, edgert_error *error);
 
 void edgert_plan_free(plan *unwanted);
+
+/* Inputs, outputs and answers. */
+static inline uint32_t tensor_count(const plan *owner) {
+    return owner->header.input_count + owner->header.output_count + owner->header.answer_count;
+}
+
+static inline size_t picture_size(const plan *owner) {
+    return (size_t)owner->header.pixel_height * owner->header.pixel_width * 3;
+}
+
+/* Format 1 has one sample, and no table of them. */
+static inline plan_sample sample_of(const plan *owner, uint32_t number) {
+    return owner->samples ? owner->samples[number] : (plan_sample){.member = owner->header.sample};
+}
 
 const dtype *edgert_tensor_dtype(const plan *owner, const plan_tensor *tensor);
 

@@ -314,8 +314,8 @@ edgert_status edgert_pool_create(pool **created, const bound_step *steps, uint32
     atomic_init(&team->progress, pack(0, IDLE, 0));
 
     size_t stride = (scratch_size / LINE + 1) * LINE;
-    if (stride > MAX_ARENA_SIZE / thread_count) return edgert_out_of_memory(error, "each thread's scratch", stride);
-    TRY(edgert_pages_allocate(&team->scratch, stride * thread_count, "the threads' scratch", error));
+    if (stride > SIZE_MAX / 2 / thread_count) return edgert_out_of_memory(error, "each thread's scratch", stride);
+    TRY(edgert_pages_reserve(&team->scratch, stride * thread_count, "the threads' scratch", error));
     for (uint32_t number = 0; number < thread_count; number++) {
         pool_thread *each = &team->threads[number];
         each->team = team;

@@ -1,6 +1,7 @@
 /* One inference: point the plan at the caller's arrays, and run its steps. */
+#include "run.h"
+
 #include "error.h"
-#include "model.h"
 
 static edgert_status check_arrays(const edgert_model *model, const void *const *arrays, uint32_t first, uint32_t count,
                                   edgert_error *error) {
@@ -21,27 +22,32 @@ static const void *locate(const request *call, plan_argument argument) {
 
 edgert_status edgert_run_steps(edgert_model *model, const request *call, uint32_t first, uint32_t end,
                                edgert_error *error) {
+    const plan *layout = &model->layout;
+    if (first == end) return EDGERT_OK;
+    const plan_step *steps = layout->steps, *last = &steps[end - 1];
     for (uint32_t at = 0; at < model->caller_argument_count; at++) {
         uint32_t number = model->caller_arguments[at];
-        model->arguments[number] = (void *)locate(call, model->layout.arguments[number]);
+        if (number >= steps[first].first_argument && number < last->first_argument + last->argument_count)
+            model->arguments[number] = (void *)locate(call, layout->arguments[number]);
     }
-    if (!model->gpu) return edgert_pool_run(model->team, first, end, call->nanoseconds, error);
-    const plan_step *steps = model->layout.steps;
-    uint32_t skipped = call->pixels ? STEP_FROM_TENSORS : STEP_FROM_PIXELS;
+    model->status = 0;
     for (uint32_t next = first; first < end; first = next) {
         bool on_cpu = steps[first].kind == KIND_CPU;
         while (next < end && (steps[next].kind == KIND_CPU) == on_cpu) next++;
-        TRY(on_cpu ? edgert_pool_run(model->team, first, next, call->nanoseconds, error)
-                   : edgert_offload_run(model->gpu, first, next, model->arguments, skipped, call->nanoseconds, error));
+        backend *runner = on_cpu ? model->cpu : model->gpu;
+        TRY(runner->functions->run(runner, (step_range){first, next, call->pixels != NULL, call->nanoseconds}, error));
     }
-    return EDGERT_OK;
+    if (model->status == 0) return EDGERT_OK;
+    uint32_t fault = (uint32_t)model->status - 1;
+    if (fault >= layout->header.fault_count) return edgert_damaged(error, "a kernel reports an unknown fault");
+    return edgert_fail(error, EDGERT_BAD_ARGUMENT, "%s", layout->strings + layout->faults[fault]);
 }
 
 static edgert_status execute(edgert_model *model, const request *call, edgert_error *error) {
     const edgert_info *info = &model->info;
     if (!call->pixels) TRY(check_arrays(model, call->inputs, 0, info->input_count, error));
     TRY(check_arrays(model, (const void *const *)call->outputs, info->input_count, info->output_count, error));
-    return edgert_run_steps(model, call, 0, info->step_count, error);
+    return run_entry(model, model->layout.run, call, error);
 }
 
 static edgert_status serve(edgert_model *model, request call, edgert_error *error) {

@@ -1,18 +1,20 @@
-/* Running a bundle's sample, and comparing the result with the source model's. */
+/* Running a bundle's samples, and comparing the results with the source model's. */
 #pragma once
 
-#include "edgert.h"
+#include <math.h>
 
-typedef struct deviation {
-    double largest_value, largest_difference;
-    const char *output;
-} deviation;
+#include "model.h"
 
-/* Adds one pair of values, and tells whether their difference is the largest so far. */
-bool edgert_deviate(deviation *worst, double expected, double actual);
+static inline double larger(double one, double other) { return one > other ? one : other; }
+static inline double magnitude(double value) { return isfinite(value) ? fabs(value) : 0; }
 
-/* The largest difference as a share of the largest expected value. */
-double edgert_relative(deviation worst);
+/* How far apart two values are. NaN equals NaN, and is infinitely far from all else. */
+double edgert_gap(double expected, double actual);
 
-/* The model's tensors must point to the sample. */
-edgert_status edgert_run_sample(edgert_model *model, double tolerance, double *difference, edgert_error *error);
+/* Reads the first sample, or else all of them, for edgert_check and edgert_tensor.sample. */
+edgert_status edgert_samples_read(edgert_model *model, bundle *source, bool keep, edgert_error *error);
+
+void edgert_samples_free(edgert_model *model);
+
+/* Runs the first sample on the path that users call: through the task's entry point, if there is one. */
+edgert_status edgert_check_first_sample(edgert_model *model, edgert_error *error);

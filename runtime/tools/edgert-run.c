@@ -2,16 +2,20 @@
  * board needs nothing else. It uses only the public header. */
 #include <edgert.h>
 #include <getopt.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "console.h"
+#include "stream.h"
+
 static const char USAGE[] =
     "usage: edgert-run [OPTION]... BUNDLE\n"
+    "       edgert-run --frames WIDTHxHEIGHT [OPTION]... BUNDLE < FRAMES\n"
     "       edgert-run --host\n"
-    "Runs a bundle's sample and compares the result with the source model's.\n\n"
+    "Runs a bundle's samples and compares the results with the source model's.\n"
+    "With --frames, it prints the task's answer for each raw frame on standard input, as a line of JSON.\n\n"
     "  --threads N     default: one for each usable core\n"
     "  --device NAME   auto, cpu, opencl, or opencl:NAME for one of several\n"
     "  --target NAME   default: the bundle's best target for this CPU\n"
@@ -26,7 +30,14 @@ static const char USAGE[] =
     "  --devices       print the OpenCL devices, one on each line\n"
     "  --json          report as JSON\n"
     "  --host          print the --target to compile for, and the default thread count, as JSON\n\n"
-    "Exit status: 0 if the sample agrees, 1 if anything fails, 2 for wrong usage.\n";
+    "With --frames:\n"
+    "  --color NAME    yuvj420 (the default, as from rpicam-vid), yuv420, nv12, yuyv, rgb, bgr or grey\n"
+    "  --stride N      bytes from one row to the next, if rows are padded\n"
+    "  --rotate N      0, 90, 180 or 270: the clockwise turn that makes a frame upright\n"
+    "  --top N         print at most N classes (default: 5) or detections (default: 100)\n"
+    "  --threshold X   a detection's lowest score\n"
+    "  --overlap X     above which the weaker of two boxes is dropped\n\n"
+    "Exit status: 0 if the samples agree or all frames are answered, 1 if anything fails, 2 for wrong usage.\n";
 
 /* Bounds the report's size when a run takes only microseconds. */
 enum { MAX_TIMINGS = 2000000 };
@@ -36,6 +47,8 @@ typedef struct settings {
     const char *bundle, *input, *pixels, *output;
     double runs, seconds;
     bool profile, json, compare, prefer;
+    const char *frames;
+    stream_settings stream;
 } settings;
 
 typedef struct session {
@@ -53,21 +66,6 @@ typedef struct timings {
     uint64_t checksum;
     bool repeatable;
 } timings;
-
-__attribute__((format(printf, 2, 3))) static _Noreturn void quit(int status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
-    va_end(arguments);
-    fputc('\n', stderr);
-    exit(status);
-}
-
-static void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count + 1, size);
-    if (!memory) quit(1, "There is not enough memory.");
-    return memory;
-}
 
 static uint64_t now(void) {
     struct timespec time;
@@ -89,12 +87,6 @@ static edgert_device device(const char *name, const char **which) {
     if (strcmp(name, "opencl") == 0 || *which) return EDGERT_DEVICE_OPENCL;
     if (strcmp(name, "auto") != 0) quit(2, "--device takes auto, cpu or opencl, not '%s'.", name);
     return EDGERT_DEVICE_AUTO;
-}
-
-static void print_text(const char *key, const char *text) {
-    printf("\"%s\": \"", key);
-    for (; *text; text++) printf((unsigned char)*text < ' ' || strchr("\"\\", *text) ? "\\u%04x" : "%c", *text);
-    printf("\", ");
 }
 
 static _Noreturn void print_host(void) {
@@ -127,12 +119,31 @@ static _Noreturn void prefer(const settings *chosen) {
 
 static settings parse(int count, char **arguments) {
     static const struct option known[] = {
-        {"threads", 1, NULL, 't'}, {"device", 1, NULL, 'd'},  {"target", 1, NULL, 'T'},  {"runs", 1, NULL, 'r'},
-        {"seconds", 1, NULL, 's'}, {"profile", 0, NULL, 'p'}, {"input", 1, NULL, 'i'},   {"pixels", 1, NULL, 'x'},
-        {"output", 1, NULL, 'o'},  {"json", 0, NULL, 'j'},    {"compare", 0, NULL, 'c'}, {"prefer", 0, NULL, 'P'},
-        {"devices", 0, NULL, 'D'}, {"host", 0, NULL, 'H'},    {"help", 0, NULL, 'h'},    {0},
+        {"threads", 1, NULL, 't'},
+        {"device", 1, NULL, 'd'},
+        {"target", 1, NULL, 'T'},
+        {"runs", 1, NULL, 'r'},
+        {"seconds", 1, NULL, 's'},
+        {"profile", 0, NULL, 'p'},
+        {"input", 1, NULL, 'i'},
+        {"pixels", 1, NULL, 'x'},
+        {"output", 1, NULL, 'o'},
+        {"json", 0, NULL, 'j'},
+        {"compare", 0, NULL, 'c'},
+        {"prefer", 0, NULL, 'P'},
+        {"devices", 0, NULL, 'D'},
+        {"host", 0, NULL, 'H'},
+        {"help", 0, NULL, 'h'},
+        {"frames", 1, NULL, 'f'},
+        {"color", 1, NULL, 'C'},
+        {"stride", 1, NULL, 'S'},
+        {"rotate", 1, NULL, 'R'},
+        {"top", 1, NULL, 'k'},
+        {"threshold", 1, NULL, 'l'},
+        {"overlap", 1, NULL, 'O'},
+        {0},
     };
-    settings chosen = {.options = {.keep_sample = true}};
+    settings chosen = {.stream = {.color = "yuvj420"}};
     for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
         switch (option) {
         case 't': chosen.options.threads = (uint32_t)number(optarg, "threads", EDGERT_MAX_THREADS); break;
@@ -147,6 +158,13 @@ static settings parse(int count, char **arguments) {
         case 'j': chosen.json = true; break;
         case 'c': chosen.compare = true; break;
         case 'P': chosen.prefer = true; break;
+        case 'f': chosen.frames = optarg; break;
+        case 'C': chosen.stream.color = optarg; break;
+        case 'S': chosen.stream.stride = (size_t)number(optarg, "stride", 4 * EDGERT_MAX_FRAME_SIDE); break;
+        case 'R': chosen.stream.rotation = (uint32_t)number(optarg, "rotate", 270); break;
+        case 'k': chosen.stream.top = (size_t)number(optarg, "top", 100000); break;
+        case 'l': chosen.stream.detection.threshold = (float)number(optarg, "threshold", 1); break;
+        case 'O': chosen.stream.detection.overlap = (float)number(optarg, "overlap", 1); break;
         case 'D': print_devices();
         case 'H': print_host();
         case 'h': fputs(USAGE, stdout); exit(0);
@@ -156,6 +174,7 @@ static settings parse(int count, char **arguments) {
     if (optind != count - 1) quit(2, "%s", USAGE);
     if (chosen.pixels && (chosen.input || chosen.profile)) quit(2, "--pixels goes with neither --input nor --profile.");
     chosen.bundle = arguments[optind];
+    chosen.options.keep_sample = !chosen.frames;
     return chosen;
 }
 
@@ -274,6 +293,11 @@ int main(int count, char **arguments) {
     memory += resident_bytes();
     if (edgert_describe(open.model)->fell_back)
         fprintf(stderr, "This runs on the CPU, because %s\n", edgert_describe(open.model)->device_reason);
+    if (chosen.frames) {
+        answer_frames(open.model, chosen.frames, &chosen.stream);
+        edgert_close(open.model);
+        return 0;
+    }
     if (edgert_check(open.model, &difference, &error) != EDGERT_OK) quit(1, "%s", error.message);
 
     const edgert_info *info = open.info = edgert_describe(open.model);
@@ -282,9 +306,7 @@ int main(int count, char **arguments) {
     for (uint32_t input = 0; input < info->input_count; input++) open.inputs[input] = info->inputs[input].sample;
     for (uint32_t output = 0; output < info->output_count; output++)
         open.outputs[output] = allocate(info->outputs[output].size, 1);
-    /* Other programs do not keep the sample. */
-    for (uint32_t input = 0; input < info->input_count; input++) memory -= (long)info->inputs[input].size;
-    for (uint32_t output = 0; output < info->output_count; output++) memory -= (long)info->outputs[output].size;
+    memory -= (long)info->sample_size; /* other programs do not keep the samples */
     if (chosen.input || chosen.pixels) read_inputs(&open, chosen.input ? chosen.input : chosen.pixels);
 
     timings result = measure(&open, &chosen);

@@ -13,12 +13,13 @@ import sys
 import time
 from typing import BinaryIO
 
-HEADER = struct.Struct("<II")  # width and height; the BGR bytes follow
+HEADER = struct.Struct("<III")  # width, height and channels; the bytes follow, BGR for three and YUYV for two
 
 
 def capture(output: BinaryIO, source: str, kind: str, width: int, height: int, fps: float) -> str | None:
     """Copies frames until the source ends. Returns what went wrong, if that was not a file's end."""
     import cv2
+    import numpy as np
 
     cv2.setNumThreads(1)
     if kind == "device":
@@ -30,6 +31,9 @@ def capture(output: BinaryIO, source: str, kind: str, width: int, height: int, f
         video = cv2.VideoCapture(source, cv2.CAP_FFMPEG)
     if not video.isOpened():
         return "OpenCV cannot open it"
+    is_yuyv = kind == "device" and video.get(cv2.CAP_PROP_FOURCC) == int.from_bytes(b"YUYV", "little")
+    unconverted = is_yuyv and video.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+    width, height = int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT))
     file_fps = video.get(cv2.CAP_PROP_FPS)
     file_period = 1 / (file_fps if file_fps > 0 else fps) if kind == "file" else 0
     start = due = time.monotonic()
@@ -41,10 +45,13 @@ def capture(output: BinaryIO, source: str, kind: str, width: int, height: int, f
         now = time.monotonic()
         if now >= due - 0.25 / fps:  # a camera that runs at just this rate must not lose frames to jitter
             due = max(due + 1 / fps, now)
-            converted, frame = video.retrieve()
-            if converted:
-                output.write(HEADER.pack(frame.shape[1], frame.shape[0]))
-                output.write(frame.data)
+            retrieved, frame = video.retrieve()
+            if retrieved and unconverted:  # the driver's buffer, whose rows may be padded and whose end may be lost
+                retrieved = frame.size >= height * width * 2 and frame.size % (height * 2) == 0
+                frame = frame.reshape(height, -1, 2)[:, :width] if retrieved else frame
+            if retrieved:
+                output.write(HEADER.pack(frame.shape[1], frame.shape[0], frame.shape[2]))
+                output.write(np.ascontiguousarray(frame).data)
                 output.flush()
     return None if kind == "file" and count else "it gives no more frames"
 

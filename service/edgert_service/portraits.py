@@ -33,7 +33,7 @@ def take_portraits(settings: config.Camera, pipeline: FacePipeline, count: int, 
                 reason = camera.problem or reason
                 continue
             try:
-                face = only_face(pipeline, frame.picture())
+                face = only_face(pipeline, frame.picture)
             except Error as error:
                 reason = f"of the last frame, {error}"
                 orientation.note(str(error).removeprefix("the face is "))

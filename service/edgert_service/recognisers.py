@@ -12,9 +12,9 @@ from edgert.errors import Error
 from edgert.faces.gallery import Enrolled, Gallery
 from edgert.faces.orientation import Orientation
 from edgert.faces.pipeline import Face, FacePipeline
+from edgert.manifest import Preprocessing
 from edgert.model import Model, load
 from edgert.pictures.picture import Picture
-from edgert.preprocessing import preprocessing_for
 
 from .config import Config, Faces, Runtime
 
@@ -22,11 +22,12 @@ log = logging.getLogger(__name__)
 
 Box = tuple[float, float, float, float]
 
-# Of 255, for a face's brighter parts. Below the first, sensor noise can make a resident look like anybody; below the
+# Of 255. Below the first, sensor noise can make a resident look like anybody; below the
 # second, it can take a resident a little under the threshold.
 _DARK, _DIM = 80, 128
 _NEAR_MISS = 0.15
 _FACES_TO_ADVISE = 5
+_THUMBNAIL = Preprocessing(16, 16)
 
 
 class Sighting(NamedTuple):
@@ -85,7 +86,7 @@ class FaceRecogniser:
             match = self._gallery.identify(face)
             if not match.known and match.similarity is not None:
                 near_miss = match.similarity >= self._gallery.threshold - _NEAR_MISS
-                if _brightness(picture, face.box) < (_DIM if near_miss else _DARK):
+                if _is_darker(picture, face, _DIM if near_miss else _DARK):
                     return unclear._replace(name="too dark")
         except Error as error:
             self._lose_gallery(error)
@@ -100,15 +101,13 @@ class FaceRecogniser:
         self._enrolled, self.problem = None, str(error)
 
 
-def _brightness(picture: Picture, box: Box) -> int:
-    """The level that a tenth of the middle of a face exceeds, in its brightest colour."""
-    x, y, width, height = box
-    left, top = max(x + width / 4, 0), max(y + height / 4, 0)
-    right, bottom = min(x + width * 3 / 4, picture.width), min(y + height * 3 / 4, picture.height)
-    if left >= right or top >= bottom:
-        return 0
-    levels = np.sort(picture.resize((8, 8), (left, top, right, bottom)).max(axis=2), axis=None)
-    return int(levels[len(levels) * 9 // 10])
+def _is_darker(picture: Picture, face: Face, level: int) -> bool:
+    """Whether both the face's brighter parts and the scene's are below `level`. Dark skin alone is no dim light."""
+
+    def is_below(pixels: np.ndarray) -> bool:
+        return bool((pixels.max(axis=2) >= level).mean() < 0.1)
+
+    return is_below(picture.fit(_THUMBNAIL, "embed", face.landmarks)[4:14, 4:12]) and is_below(picture.fit(_THUMBNAIL))
 
 
 class Classifier:
@@ -117,7 +116,7 @@ class Classifier:
     problem: str | None = None
 
     def __init__(self, model: Model, min_score: float) -> None:
-        preprocessing_for(model, "classify", "classify")
+        model.require("classify")
         self._model, self._min_score = model, min_score
 
     def __call__(self, picture: Picture) -> list[Sighting]:

@@ -59,7 +59,7 @@ class _Service:
             self._gate.wake()
         start = time.monotonic()
         if self._gate.admits(frame.brightness):
-            arrivals = self._visits.update(self._recognise(frame.picture()), frame.arrival)
+            arrivals = self._visits.update(self._recognise(frame.picture), frame.arrival)
             self._status.show(frame, self._visits.marks(), time.monotonic() - start)
         else:
             arrivals = self._visits.hold(frame.arrival)

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from edgert.errors import Error
 from edgert.pictures.picture import Picture
@@ -32,9 +31,9 @@ _STREAM_ERRORS = re.compile(
 
 
 class Frame:
-    """A frame as it arrived. Colour conversion waits until somebody looks at it, which for most frames is never."""
+    """A frame as it arrived, in the camera's own format. Only the pixels that a model needs are ever converted."""
 
-    def __init__(self, brightness: np.ndarray, picture: Callable[[], Picture]) -> None:
+    def __init__(self, brightness: np.ndarray, picture: Picture) -> None:
         self.arrival = time.monotonic()
         self.brightness = brightness
         self.picture = picture
@@ -60,7 +59,7 @@ class OpenCvSource(Source):
         if importlib.util.find_spec("cv2") is None:
             raise Error("this camera needs OpenCV: `sudo apt install python3-opencv`, or install the `camera` extra")
         self._kind = config.source_kind(camera.source)
-        self._turns = camera.rotate // 90
+        self._rotation = camera.rotate
         if self._kind == "file" and not Path(camera.source).is_file():
             # What is no file may be a URL that lacks its scheme.
             shown = "" if re.search("[@=]", camera.source) else f" ({camera.source})"
@@ -78,9 +77,10 @@ class OpenCvSource(Source):
         self.finite = self.is_file and not camera.loop
 
     def read_frame(self, read: Read) -> Frame:
-        width, height = HEADER.unpack(read(HEADER.size).data)
-        pixels = read(width * height * 3).reshape(height, width, 3)
-        return Frame(pixels[..., 1], lambda: Picture(np.rot90(pixels, -self._turns), "bgr"))
+        width, height, channels = HEADER.unpack(read(HEADER.size).data)
+        pixels = read(width * height * channels).reshape(height, width, channels)
+        color, luma = ("yuyv", 0) if channels == 2 else ("bgr", 1)
+        return Frame(pixels[..., luma], Picture(pixels, color, self._rotation))
 
     def explain(self, errors: str) -> str:
         if self._kind == "stream":
@@ -112,17 +112,8 @@ class RpicamSource(Source):
 
     def read_frame(self, read: Read) -> Frame:
         width, height = self._camera.width, self._camera.height
-        planes = read(width * height * 3 // 2)
-        luma = planes[: width * height].reshape(height, width)
-
-        def picture() -> Picture:
-            # rpicam-vid writes JPEG's full-range YCbCr, which is Pillow's and not that of OpenCV's I420 conversion.
-            chroma = planes[width * height :].reshape(2, height // 2, width // 2)
-            bands = [Image.fromarray(luma), *(Image.fromarray(plane).resize((width, height), 0) for plane in chroma)]
-            image = Image.merge("YCbCr", bands).convert("RGB")
-            return Picture(image.rotate(-self._camera.rotate, expand=True) if self._camera.rotate else image)
-
-        return Frame(luma, picture)
+        planes = read(width * height * 3 // 2).reshape(-1, width)
+        return Frame(planes[:height], Picture(planes, "yuvj420", self._camera.rotate))
 
 
 def open_source(camera: config.Camera) -> Source:

@@ -88,7 +88,7 @@ class Status:
             view = self._view
             if view is not None and view is not self._drawn[0]:
                 encoded = io.BytesIO()
-                annotate(view[0].picture(), view[1], _PICTURE_SIDE).save(encoded, "JPEG", quality=85)
+                annotate(view[0].picture, view[1], _PICTURE_SIDE).save(encoded, "JPEG", quality=85)
                 self._drawn = view, encoded.getvalue()
             return self._drawn[1]
 

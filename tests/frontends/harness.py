@@ -13,6 +13,8 @@ from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.codegen.gpu.build import build_opencl_program
 from edgert_compiler.targets.cpus import host_target
 from edgert_compiler.targets.gpus import GPUS
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 from support import relative_difference
 
 TOLERANCE = 1e-4
@@ -26,7 +28,9 @@ def loaded(model, device="cpu"):
         program = build_opencl_program(model, host_target(), GPUS["mali"])
     inputs, outputs = ([np.zeros(x.shape, x.dtype) for x in tensors] for tensors in (program.inputs, program.outputs))
     with tempfile.TemporaryDirectory() as folder:
-        write_bundle(Path(folder, "case.tar"), Description("case", "", ""), [program], inputs, outputs)
+        write_bundle(
+            Path(folder, "case.tar"), Description("case", "", ""), [program], expect([Sample(inputs, outputs)])
+        )
         with edgert.load(Path(folder, "case.tar"), threads=1, check=False, device=device) as ready:
             yield ready
 

@@ -13,8 +13,11 @@ from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.codegen.gpu.build import build_opencl_program
 from edgert_compiler.codegen.gpu.choices import choices
 from edgert_compiler.quantise.halves import fitting_halves
+from edgert_compiler.quantise.precision import HALF_TOLERANCE
 from edgert_compiler.targets.cpus import host_target
 from edgert_compiler.targets.gpus import GPUS
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 
 
 def any_choices(seed):
@@ -40,6 +43,9 @@ def compiled(source, path, gpu="mali", inputs=None, with_cpu=False, half=False, 
     expected = source.oracle.run(inputs)
     programs = [build_program(source, host_target(), preprocessing=preprocessing), program] if with_cpu else [program]
     write_bundle(
-        path, Description("case", "none", "onnxruntime", preprocessing=preprocessing), programs, inputs, expected
+        path,
+        Description("case", "none", "onnxruntime", preprocessing=preprocessing),
+        programs,
+        expect([Sample(inputs, expected)], HALF_TOLERANCE if half else 1e-3),
     )
     return program, inputs, expected

@@ -18,9 +18,9 @@ BOARD_SIDE_TESTS = [
     *(f"tests/runtime/test_{name}.py" for name in ("model", "safety", "damage", "commands")),
     *(
         f"tests/vision/test_{name}.py"
-        for name in ("pictures", "classification", "detection", "gallery", "faces_command")
+        for name in ("pictures", "classification", "detection", "format1", "gallery", "faces_command", "enrolment")
     ),
-    *(f"tests/vision/service/test_{name}.py" for name in ("config", "visits", "mqtt")),
+    *(f"tests/vision/service/test_{name}.py" for name in ("config", "visits", "recognisers", "mqtt")),
 ]
 
 ON_THE_BOARD = """

@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 
+import numpy as np
 import pytest
+from PIL import Image, ImageFilter, ImageOps
 
-from runtime import toys
 from support import ROOT, need_program
+from vision.cameras import camera_frame
 
 
 def block(language):
@@ -27,8 +29,13 @@ def prefix(tmp_path_factory):
     return folder / "prefix"
 
 
+@pytest.fixture
+def face_bundles(bundle):
+    return bundle("yunet"), bundle("mobilefacenet")
+
+
 @pytest.mark.parametrize("tool", ["cmake", "pkg-config"])
-def test_the_example_in_the_docs_builds_and_runs(prefix, tool, tmp_path):
+def test_the_example_in_the_docs_compares_two_faces(prefix, tool, face_bundles, shared_data, tmp_path):
     (library,) = prefix.glob("lib*/libedgert.so")
     assert library.stat().st_size <= 100_000
     environment = {
@@ -46,10 +53,16 @@ def test_the_example_in_the_docs_builds_and_runs(prefix, tool, tmp_path):
         (line,) = re.findall(r"^cc .*", (ROOT / "docs/c-api.md").read_text(), re.MULTILINE)
         subprocess.run(line, shell=True, cwd=tmp_path, env=environment, check=True)
 
-    def example(bundle):
-        return subprocess.run([tmp_path / "example", bundle], env=environment, capture_output=True, text=True)
+    def example(one, other, height="640"):
+        command = [tmp_path / "example", *face_bundles, "640", height, one, other]
+        result = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+        return result.stdout + result.stderr
 
-    bundle = toys.write_blur(tmp_path / "blur.tar")
-    assert example(bundle).stdout == "y[0] = 128\n"  # blurring leaves a flat grey as it is
-    assert "No such file" in example("absent.tar").stderr
-    subprocess.run([prefix / "bin/edgert-run", bundle], check=True)
+    for name, photo, blur in ("b1", "b/1", 0), ("b2", "b/2", 0), ("a1", "a/1", 0), ("blurred", "b/2", 9):
+        picture = ImageOps.pad(Image.open(shared_data / f"faces/photos/{photo}.jpg"), (640, 640))
+        camera_frame(np.array(picture.filter(ImageFilter.GaussianBlur(blur))), "yuv420").tofile(tmp_path / name)
+    assert example("b1", "b2").startswith("the same person")
+    assert example("b1", "a1").startswith("different people")
+    assert example("b1", "blurred") == "The face is blurred\n"
+    assert "too short" in example("b1", "b2", height="642")
+    subprocess.run([prefix / "bin/edgert-run", face_bundles[1]], check=True)

@@ -15,6 +15,8 @@ from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.frontends import import_model
 from edgert_compiler.schedule.fusion import runs_ending_at
 from edgert_compiler.targets.cpus import find_target, host_target
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 from support import run_emulated
 
 # A longer search: EDGERT_TEST_SEEDS=50 pytest tests/kernels
@@ -52,7 +54,7 @@ def compiled(source, target, folder, seed=0, **options):
     inputs = [dice.standard_normal(tensor.shape).astype(tensor.dtype) for tensor in program.inputs]
     expected = source.oracle.run(inputs)
     description = Description("case", "none", "onnxruntime", preprocessing=options.get("preprocessing"))
-    write_bundle(folder / "bundle.tar", description, [program], inputs, expected, tolerance=0.5)
+    write_bundle(folder / "bundle.tar", description, [program], expect([Sample(inputs, expected)], 0.5))
     return folder / "bundle.tar", program, inputs, expected
 
 

@@ -61,6 +61,15 @@ def test_a_file_of_the_first_format_still_applies_whole(tuned, tmp_path, capsys)
     assert re.search(r"tuning applied to (\d+) of \1 steps", capsys.readouterr().out)
 
 
+def test_an_entry_whose_step_is_gone_is_retired_and_the_others_apply(tuned, tmp_path, capsys):
+    file = json.loads((Path(__file__).parent / "formats/tuning-v1.json").read_text())
+    file["devices"]["cpu"]["0" * 16] = next(iter(file["devices"]["cpu"].values()))
+
+    assert compile_with(json.dumps(file).encode(), tuned[0], tmp_path, "--target", "rk3399") == 0
+
+    assert re.search(r"tuning applied to (\d+) of \1 steps.*\nretired entries.*: 1\n", capsys.readouterr().out)
+
+
 def test_tuning_resumes_and_keeps_other_models_plans(tuned, tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(tuned[1]))
     assert main(["tune", save_model(tmp_path / "m.onnx", 9), "-o", str(tmp_path / "t.json"), "--seconds", "0.1"]) == 0

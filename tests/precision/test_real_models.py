@@ -10,10 +10,9 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps
 
 import edgert
-from edgert.alignment import align
 from edgert.binding.contents import read_manifest
+from edgert.manifest import Preprocessing
 from edgert.pictures.picture import Picture
-from edgert.preprocessing import fit
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
 from edgert_compiler.tasks.sample import preprocess
@@ -33,7 +32,7 @@ def orl_faces(shared_data):
     )
     for path in sorted((shared_data / "faces/orl").glob("*/*.pgm")):
         padded = np.array(ImageOps.expand(Image.open(path), (34, 24)).convert("RGB"))
-        faces.append(align(Picture(padded), detector.detect(padded)[1][0, 4:14].reshape(5, 2), 112, 112))
+        faces.append(Picture(padded).fit(Preprocessing(112, 112), "embed", detector.detect(padded)[1][0, 4:14]))
     return faces
 
 
@@ -72,7 +71,7 @@ def test_embedders_that_were_calibrated_on_no_faces(file, board, shared_data, pi
 def test_half_arithmetic_on_the_pi_5(shared_data, tmp_path):
     source, bundle = shared_data / "models/mobilenet_v1_0.25_224_float.tflite", tmp_path / "b.tar"
     model = compile_model(source, bundle, targets=["rpi5"], mean=127.5, std=127.5, precision="fp16")
-    pixels = fit(Picture(ROOT / "docs/cat.jpg"), model.preprocessing)
+    pixels = Picture(ROOT / "docs/cat.jpg").fit(model.preprocessing)
     actual = run_emulated(bundle, "rpi5", pixels=pixels, threads=2)
     (alike,) = cosines(actual, source_outputs(source, model.preprocessing, [pixels]))
 
@@ -108,7 +107,7 @@ def test_quantised_tflite_files_classify_as_litert_does(file, boards, shared_dat
     (given,), (result,) = litert.get_input_details(), litert.get_output_details()
     with edgert.load(bundle, threads=1) as loaded:
         for path in sorted((shared_data / "imagenet").glob("*.jpg")):
-            pixels = fit(Picture(path), model.preprocessing)
+            pixels = Picture(path).fit(model.preprocessing)
             litert.set_tensor(given["index"], pixels[None])
             litert.invoke()
             scores, best = litert.get_tensor(result["index"])[0] / 256, loaded.classify(path)[0]

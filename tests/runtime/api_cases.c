@@ -1,10 +1,11 @@
 /* Uses the C API from many threads, wrongly, and with each request to the system refused in turn. The linker sends the
- * library's requests through the wrappers here. The argument is a toy bundle. */
+ * library's requests through the wrappers here. The arguments are a toy bundle, and one for each task. */
 #include <assert.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -123,6 +124,73 @@ static void wrong_arguments(const char *path) {
     edgert_close(NULL);
 }
 
+static edgert_status answer_frame(edgert_model *model, const edgert_frame *given, edgert_error *error) {
+    static const float landmarks[] = {40, 50, 90, 55, 65, 80, 45, 100, 85, 105};
+    edgert_prediction best[3];
+    edgert_detection found[3];
+    float vector[32];
+    const char *flaw;
+    size_t count;
+    switch (edgert_describe(model)->task.kind) {
+    case EDGERT_CLASSIFY: return edgert_classify(model, given, best, 3, &count, error);
+    case EDGERT_DETECT: return edgert_detect(model, given, &(edgert_detect_options){0.1f, 0}, found, 3, &count, error);
+    default: return edgert_embed(model, given, landmarks, vector, &flaw, error);
+    }
+}
+
+/* Each frame fills its allocation, so that a read beyond it is caught, and one byte less must be refused. */
+static void *answer_frames(void *model) {
+    for (edgert_format format = EDGERT_RGB; format <= EDGERT_YUYV; format++) {
+        uint32_t width = 131 + 50 * format, height = 117 + format, pairs = (width + 1) / 2;
+        size_t lengths[] = {3 * width * height,
+                            3 * width * height,
+                            width * height,
+                            width * height + 2 * pairs * ((height + 1) / 2),
+                            width * height + 2 * pairs * ((height + 1) / 2),
+                            4 * pairs * height};
+        uint8_t *bytes = __real_malloc(lengths[format]);
+        for (size_t at = 0; at < lengths[format]; at++) bytes[at] = (uint8_t)(at * at / 7);
+        edgert_frame given = {format, width, height, format % 4 * 90, format % 2, {{bytes, 0, lengths[format]}}};
+        edgert_error error;
+        assert(answer_frame(model, &given, &error) == EDGERT_OK);
+        given.planes[0].length--;
+        assert(answer_frame(model, &given, &error) == EDGERT_BAD_ARGUMENT && strstr(error.message, "too short"));
+        free(bytes);
+    }
+    return NULL;
+}
+
+static void tasks(const char *path) {
+    edgert_model *model = open_with_sample(path);
+    requests = 0;
+    answer_frames(model);
+    assert(requests == 0);
+    pthread_t other;
+    assert(pthread_create(&other, NULL, answer_frames, model) == 0);
+    answer_frames(model);
+    pthread_join(other, NULL);
+
+    static const uint8_t levels[64];
+    const edgert_frame wrong[] = {
+        {EDGERT_GREY, 4, 4, 0, false, {{NULL, 0, 64}}},
+        {9, 4, 4, 0, false, {{levels, 0, 64}}},
+        {EDGERT_GREY, 0, 4, 0, false, {{levels, 0, 64}}},
+        {EDGERT_GREY, 4, 4, 45, false, {{levels, 0, 64}}},
+        {EDGERT_GREY, 4, 4, 0, false, {{levels, 3, 64}}},
+        {EDGERT_GREY, 4, 4, 0, false, {{levels, SIZE_MAX / 3 + 1, 64}}},
+        {EDGERT_NV12, 4, 4, 0, false, {{levels, 0, 16}, {levels, 0, 7}}},
+    };
+    for (size_t at = 0; at < sizeof wrong / sizeof *wrong; at++)
+        assert(answer_frame(model, &wrong[at], NULL) == EDGERT_BAD_ARGUMENT);
+    assert(answer_frame(model, NULL, NULL) == EDGERT_BAD_ARGUMENT);
+    edgert_frame grey = {EDGERT_GREY, 4, 4, 0, false, {{levels, 0, 16}}};
+    float values[32] = {0};
+    assert(edgert_embed(model, &grey, values, values, NULL, NULL) == EDGERT_BAD_ARGUMENT); /* it must take the flaw */
+    bool embeds = edgert_describe(model)->task.kind == EDGERT_EMBED;
+    assert(edgert_embed(model, &grey, NULL, values, NULL, NULL) == (embeds ? EDGERT_OK : EDGERT_UNSUPPORTED));
+    edgert_close(model);
+}
+
 static void *run_often(void *model) {
     for (int run = 0; run < 200; run++) run_once(model);
     return NULL;
@@ -172,7 +240,8 @@ static void close_during_runs(const char *path) {
 }
 
 int main(int count, char **arguments) {
-    assert(count == 2);
+    for (int at = 2; at < count; at++) tasks(arguments[at]);
+    refuse_each_request(arguments[2]);
     refuse_each_request(arguments[1]);
     a_run_asks_for_nothing(arguments[1]);
     wrong_arguments(arguments[1]);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "checksum.h"
-#include "model.h"
+#include "task.h"
 
 enum { BLOCK = 512 };
 
@@ -61,16 +61,34 @@ static void touch(const volatile uint8_t *bytes, size_t size) {
     if (size) (void)(bytes[0] + bytes[size - 1]);
 }
 
+/* The kernels do nothing here, so the answers are whatever is put in their place. */
+static void exercise_task(edgert_model *model) {
+    const edgert_task *task = &model->info.task;
+    if (task->kind == EDGERT_NO_TASK || task->width * task->height > 4096) return;
+    static const uint8_t levels[6 * 4 * 3];
+    edgert_frame tiny = {EDGERT_RGB, 6, 4, .planes = {{levels, 0, sizeof levels}}};
+    float *vector = calloc(task->size, sizeof *vector);
+    const char *flaw;
+    size_t count;
+    edgert_prediction best[3];
+    *(uint32_t *)answer(model, 1) = task->kind == EDGERT_DETECT ? 2 : 0x3F800000; /* 1.0f */
+    if (edgert_classify(model, &tiny, best, 3, &count, NULL) == EDGERT_OK && best[0].label)
+        touch((const uint8_t *)best[0].label, strlen(best[0].label) + 1);
+    edgert_detect(model, &tiny, NULL, (edgert_detection[2]){0}, 2, &count, NULL);
+    edgert_embed(model, &tiny, NULL, vector, &flaw, NULL);
+    free(vector);
+}
+
 static void exercise(edgert_model *model) {
     const edgert_info *info = edgert_describe(model);
     size_t length = strlen(info->manifest) + strlen(info->target);
-    for (uint32_t number = 0; number < info->input_count + info->output_count; number++) {
+    for (uint32_t number = 0; number < tensor_count(&model->layout); number++) {
         length += strlen(info->inputs[number].name);
         touch(info->inputs[number].sample, info->inputs[number].size);
     }
     for (uint32_t number = 0; number < info->step_count; number++) length += strlen(info->steps[number].name);
     touch((const uint8_t *)&length, sizeof length);
-    for (uint32_t number = 0; number < model->layout.header->argument_count; number++) {
+    for (uint32_t number = 0; number < model->layout.header.argument_count; number++) {
         plan_argument argument = model->layout.arguments[number];
         if (argument.space == SPACE_ARENA || argument.space == SPACE_WEIGHTS)
             touch(model->arguments[number], argument.size);
@@ -78,6 +96,7 @@ static void exercise(edgert_model *model) {
         if (argument.space == SPACE_OUTPUT) assert(argument.size <= info->outputs[argument.position].size);
     }
     edgert_check(model, NULL, NULL);
+    exercise_task(model);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {

@@ -27,6 +27,14 @@ edgert_status edgert_pages_allocate(pages *buffer, size_t size, const char *purp
     return EDGERT_OK;
 }
 
+edgert_status edgert_pages_reserve(pages *buffer, size_t size, const char *purpose, edgert_error *error) {
+    void *bytes;
+    if (size > 16 * LARGEST_BUFFER || posix_memalign(&bytes, 128, size + 1) != 0)
+        return edgert_out_of_memory(error, purpose, size);
+    *buffer = (pages){size > LARGEST_BUFFER ? bytes : memset(bytes, 0, size + 1), size};
+    return EDGERT_OK;
+}
+
 void edgert_pages_free(pages *buffer) {
     free(buffer->bytes);
     *buffer = (pages){0};

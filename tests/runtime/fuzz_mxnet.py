@@ -12,9 +12,7 @@ from pathlib import Path
 import atheris
 
 from edgert import Error
-from edgert_compiler.frontends import mxnet_files
-from edgert_compiler.frontends import mxnet_model
-from edgert_compiler.frontends import mxnet_operators
+from edgert_compiler.frontends import mxnet_files, mxnet_model, mxnet_operators
 from edgert_compiler.frontends.imported import ImportedModel
 from support import ROOT
 

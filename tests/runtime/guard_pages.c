@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "cpu.h"
-#include "model.h"
+#include "run.h"
 
 enum { GUARD = 1 << 20, FILLER = 0xFF /* NaN, so that reading it shows in the result */ };
 
@@ -37,12 +37,12 @@ static void release(guarded buffer) {
 static size_t alignment_of(const edgert_model *model, plan_argument argument) {
     if (argument.space == SPACE_INPUT) return model->element_sizes[argument.position];
     if (argument.space == SPACE_OUTPUT) return model->element_sizes[model->info.input_count + argument.position];
-    return argument.space == SPACE_PIXELS ? 1 : ALIGNMENT;
+    return argument.space == SPACE_PIXELS ? 1 : argument.space >= SPACE_STATUS ? 4 : ALIGNMENT;
 }
 
 static void run_step(const edgert_model *model, uint32_t number, bool at_end) {
     const plan_step *step = &model->layout.steps[number];
-    const bound_step *bound = &model->steps[number];
+    const bound_step *bound = &((cpu_backend *)model->cpu)->steps[number];
     guarded copies[step->argument_count], scratch = guard(model->info.scratch_size, ALIGNMENT, at_end);
     void *pointers[step->argument_count];
     bool written[step->argument_count];
@@ -50,12 +50,12 @@ static void run_step(const edgert_model *model, uint32_t number, bool at_end) {
         plan_argument argument = model->layout.arguments[step->first_argument + at];
         copies[at] = guard(argument.size, alignment_of(model, argument), at_end);
         pointers[at] = bound->arguments[at] ? memcpy(copies[at].bytes, bound->arguments[at], argument.size) : NULL;
-        if (argument.space != SPACE_ARENA && argument.space != SPACE_OUTPUT)
+        if (argument.space != SPACE_ARENA && argument.space != SPACE_OUTPUT && argument.space != SPACE_STATUS)
             mprotect(copies[at].inside, copies[at].room, PROT_READ);
     }
 
     /* One pass makes a single call. The other makes two, the later items first, with the small cores' kernel. */
-    fprintf(stderr, "step %u: %s\n", number, model->info.steps[number].name);
+    fprintf(stderr, "step %u: %s\n", number, model->layout.strings + step->name);
     int32_t items = (int32_t)step->items, middle = at_end ? 0 : items / 2;
     *(int32_t *)scratch.bytes = -1;
     bound->kernels[!at_end](pointers, middle, items, scratch.bytes);
@@ -74,19 +74,21 @@ static void run_step(const edgert_model *model, uint32_t number, bool at_end) {
 static void check(edgert_model *model, bool from_pixels, bool at_end) {
     const edgert_info *info = &model->info;
     const void *inputs[info->input_count];
-    void *outputs[info->output_count], *expected[info->output_count];
+    plan_entry entry = from_pixels && model->layout.task.output_count ? model->layout.task : model->layout.run;
+    void *outputs[entry.output_count], *expected[entry.output_count];
     size_t pixels_size = (size_t)info->pixel_height * info->pixel_width * 3;
     uint8_t *pixels = malloc(pixels_size + 1);
     for (size_t at = 0; at < pixels_size; at++) pixels[at] = (uint8_t)(at * 37);
     for (uint32_t at = 0; at < info->input_count; at++) inputs[at] = info->inputs[at].sample;
-    for (uint32_t at = 0; at < info->output_count; at++) outputs[at] = malloc(info->outputs[at].size);
-    assert(!(from_pixels ? edgert_run_pixels(model, pixels, outputs, NULL) : edgert_run(model, inputs, outputs, NULL)));
-    for (uint32_t at = 0; at < info->output_count; at++) {
+    for (uint32_t at = 0; at < entry.output_count; at++) outputs[at] = malloc(info->outputs[at].size);
+    request call = {from_pixels ? NULL : inputs, from_pixels ? pixels : NULL, outputs, NULL};
+    assert(run_entry(model, entry, &call, NULL) == EDGERT_OK);
+    for (uint32_t at = 0; at < entry.output_count; at++) {
         expected[at] = memcpy(malloc(info->outputs[at].size), outputs[at], info->outputs[at].size);
         memset(outputs[at], FILLER, info->outputs[at].size);
     }
-    for (uint32_t step = 0; step < info->step_count; step++) run_step(model, step, at_end);
-    for (uint32_t at = 0; at < info->output_count; at++)
+    for (uint32_t step = 0; step < entry.step_count; step++) run_step(model, step, at_end);
+    for (uint32_t at = 0; at < entry.output_count; at++)
         assert(!memcmp(outputs[at], expected[at], info->outputs[at].size));
 }
 

@@ -19,6 +19,8 @@ from edgert.binding.native import host_target, verify
 from edgert_compiler.bundle import writer as bundle
 from edgert_compiler.codegen.common.program import Argument, Space
 from edgert_compiler.targets.cpus import TARGETS
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 from runtime import toys
 from runtime.toy_programs import DESCRIPTION, SIZE, blur_program
 
@@ -27,7 +29,7 @@ FORMATS = Path(__file__).with_name("formats")
 
 
 def write(path, *programs):
-    bundle.write_bundle(path, DESCRIPTION, programs, [X], [toys.blurred(X)])
+    bundle.write_bundle(path, DESCRIPTION, programs, expect([Sample([X], [toys.blurred(X)])]))
     return path
 
 
@@ -53,7 +55,7 @@ def test_equal_inputs_give_equal_bytes(blur_bundle, tmp_path):
 def test_equal_members_are_stored_once(tmp_path):
     members = members_of(toys.write_blur(tmp_path / "three.tar", targets=("rpi3", "rpi4", "rpi3-32")))
     assert [name for name in members if not name.endswith("/plan")] == [
-        *("manifest.json", "sample"),
+        *("manifest.json", "task", "sample1"),
         *("rpi3/kernels.so", "rpi3/weights", "rpi3-32/kernels.so"),
     ]
     assert json.loads(members["manifest.json"])["targets"][1]["weights"]["member"] == "rpi3/weights"

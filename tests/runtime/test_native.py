@@ -10,11 +10,15 @@ from dataclasses import replace
 import pytest
 
 from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.compile import compile_model
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 from runtime import toys
 from runtime.fuzz_bundle import bundle_fuzzer
 from runtime.native_builds import build, sanitized
 from runtime.toy_programs import DESCRIPTION, blur_program
 from support import ROOT, need, run_between_guard_pages
+from vision.tiny_networks import OPTIONS, network
 
 WRAPPED = ("malloc", "calloc", "mmap", "munmap", "dlopen", "memfd_create", "pread", "write", "pthread_create")
 CPU = "sys/devices/system/cpu"
@@ -70,10 +74,23 @@ def test_small_cores_and_quotas_are_found(pool_cases, tmp_path, files, expected)
     assert output_of(command).strip() == expected
 
 
+@pytest.fixture(scope="module")
+def task_bundles(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tasks")
+    for task in (tasks := ("classify", "embed", "scrfd")):
+        compile_model(network(task).save(folder / "tiny.onnx"), folder / task, task=task, **OPTIONS[task])
+    return [folder / task for task in tasks]
+
+
+def test_a_head_stays_inside_its_buffers(task_bundles):
+    for bundle in task_bundles:
+        run_between_guard_pages(bundle)
+
+
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
-def test_the_c_api_survives_threads_misuse_and_each_refused_request(blur_bundle, tmp_path, sanitizers):
+def test_the_c_api_survives_threads_misuse_and_each_refused_request(blur_bundle, task_bundles, tmp_path, sanitizers):
     program = build("api_cases.c", tmp_path / "api_cases", sanitizers, *(f"-Wl,--wrap={name}" for name in WRAPPED))
-    assert int(output_of(sanitized(program, blur_bundle)).split()[0]) > 40
+    assert int(output_of(sanitized(program, blur_bundle, *task_bundles)).split()[0]) > 40
 
 
 def test_a_short_fuzz_of_the_bundle_reader(tmp_path):
@@ -93,6 +110,6 @@ def test_guard_pages_catch_a_kernel_that_strays(tmp_path, place, shortfall):
     arguments = list(program.steps[-1].arguments)
     arguments[place] = replace(arguments[place], size=arguments[place].size - shortfall)
     program = replace(program, steps=(*program.steps[:-1], replace(program.steps[-1], arguments=tuple(arguments))))
-    write_bundle(tmp_path / "stray.tar", DESCRIPTION, [program], [x], [toys.blurred(x, depth=1)])
+    write_bundle(tmp_path / "stray.tar", DESCRIPTION, [program], expect([Sample([x], [toys.blurred(x, depth=1)])]))
     with pytest.raises(AssertionError) if shortfall else contextlib.nullcontext():
         run_between_guard_pages(tmp_path / "stray.tar")

@@ -13,6 +13,8 @@ from edgert_cli.machines.cross import zig_target
 from edgert_compiler.bundle.writer import write_bundle
 from edgert_compiler.codegen.common.program import Argument, Program, Space, Step
 from edgert_compiler.targets.cpus import find_target
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 from runtime.toys import COLUMNS, ROWS, SHAPE, blurred, random_input, weights_for
 
 SIZE = ROWS * COLUMNS * 4
@@ -56,7 +58,7 @@ def blur_program(target="host", depth=6, seed=0, rounds=0, defines=()):
 def write_blur(path, targets=("host",), depth=6, seed=0, rounds=0, defines=()):
     x = random_input(99)
     programs = [blur_program(target, depth, seed, rounds, defines) for target in targets]
-    write_bundle(path, DESCRIPTION, programs, [x], [blurred(x, depth, seed)])
+    write_bundle(path, DESCRIPTION, programs, expect([Sample([x], [blurred(x, depth, seed)])]))
 
 
 def write_copier(path, arrays, expected=None, **options):
@@ -69,4 +71,6 @@ def write_copier(path, arrays, expected=None, **options):
     )
     program = Program(machine, tensors, tensors, steps, library(machine.architecture), b"", 0, 0)
     sample = list(arrays.values())
-    write_bundle(path, Description("copier", "0", "numpy"), [program], sample, expected or sample, **options)
+    write_bundle(
+        path, Description("copier", "0", "numpy"), [program], expect([Sample(sample, expected or sample)], **options)
+    )

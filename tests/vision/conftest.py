@@ -1,7 +1,4 @@
-"""Real bundles, each compiled once for all workers."""
-
-import fcntl
-import os
+"""Loaded models, and pictures for them."""
 
 import numpy as np
 import pytest
@@ -9,37 +6,6 @@ from PIL import Image
 from skimage import data
 
 import edgert
-
-RECIPES = {
-    "yunet": ("yunet_n_dynamic.onnx", {"task": "yunet", "shapes": (1, 3, 640, 640)}),
-    "scrfd": ("scrfd_500m_kps.onnx", {"task": "scrfd"}),
-    "retinaface": ("mnet.25/mnet.25-symbol.json", {"task": "retinaface", "shapes": (1, 3, 640, 640)}),
-    "mobilefacenet": ("mobilefacenet_foamliu.onnx", {}),
-    "insightface": ("model-y1-test2/model-symbol.json", {"task": "embed", "shapes": (1, 3, 112, 112)}),
-    "resnet18": (None, {}),
-}
-
-
-@pytest.fixture(scope="session")
-def bundle(request, tmp_path_factory):
-    """A function from a name in RECIPES to its bundle's path."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "vision"
-    folder.mkdir(exist_ok=True)
-
-    def compiled(name):
-        path, (file, options) = folder / f"{name}.tar", RECIPES[name]
-        with open(path.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                from edgert_compiler.compile import compile_model
-
-                compile_model(
-                    request.getfixturevalue("shared_data") / "models" / file if file else name, path, **options
-                )
-        return path
-
-    return compiled
 
 
 @pytest.fixture(scope="session")

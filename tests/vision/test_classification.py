@@ -47,7 +47,7 @@ def test_scores_are_probabilities_however_the_model_ends(ending, tmp_path):
 def test_misuse_is_explained(resnet18, cat):
     with pytest.raises(edgert.Error, match="cannot embed: it was compiled with --task classify"):
         resnet18.embed(cat)
-    with pytest.raises(edgert.Error, match="cannot detect faces"):
+    with pytest.raises(edgert.Error, match="cannot detect: it was compiled with --task classify"):
         resnet18.detect(cat)
     with pytest.raises(edgert.Error, match="top is 0"):
         resnet18.classify(cat, top=0)

@@ -6,8 +6,9 @@ from PIL import Image, ImageFilter
 from skimage.transform import SimilarityTransform, estimate_transform
 
 import edgert
-from edgert.alignment import align, turn
+from edgert.manifest import Preprocessing
 from edgert.pictures.picture import Picture
+from vision.cameras import camera_frame
 
 TEMPLATE = np.array(
     [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
@@ -27,6 +28,10 @@ def opencv_faces(shared_data, frame):
         axis.dim_value = size  # OpenCV 4 reads no free sizes
     stored, no_configuration = np.frombuffer(model.SerializeToString(), np.uint8), np.empty(0, np.uint8)
     return cv2.FaceDetectorYN.create("onnx", stored, no_configuration, frame.shape[1::-1], 0.7, 0.3).detect(frame)[1]
+
+
+def aligned(picture, landmarks):
+    return Picture(picture).fit(Preprocessing(112, 112), "embed", landmarks)
 
 
 def landmark_error(face, expected):
@@ -84,15 +89,8 @@ def test_nothing_is_found_in_an_empty_picture(detector, shape):
     assert detector.detect(np.full((*shape, 3), 128, np.uint8)) == []
 
 
-def test_a_detector_of_another_family_is_refused(bundle, astronaut):
-    with edgert.load(bundle("yunet")) as model:
-        model.description = model.description._replace(task="scrfd")
-        with pytest.raises(edgert.Error, match="does not have the outputs of a scrfd model"):
-            model.detect(astronaut)
-
-
 def test_swapped_bundles_are_refused(pipeline):
-    with pytest.raises(edgert.Error, match="cannot detect faces: it was compiled with --task embed"):
+    with pytest.raises(edgert.Error, match="cannot detect: it was compiled with --task embed"):
         edgert.FacePipeline(pipeline.embedder, pipeline.detector)
 
 
@@ -102,7 +100,7 @@ def test_alignment_is_the_least_squares_similarity(astronaut, seed):
     place = SimilarityTransform(scale=1.3, rotation=random.uniform(-0.6, 0.6), translation=(170, 120))
     landmarks = place(TEMPLATE) + random.normal(0, 3, (5, 2))
     expected = cv2.warpAffine(astronaut, estimate_transform("similarity", landmarks, TEMPLATE).params[:2], (112, 112))
-    assert np.abs(align(Picture(astronaut), landmarks, 112, 112) - expected.astype(int)).mean() < 0.6
+    assert np.abs(aligned(astronaut, landmarks) - expected.astype(int)).mean() < 0.6
 
 
 def test_embeddings_are_the_callers_own_unit_vectors(pipeline, photos, astronaut):
@@ -111,7 +109,7 @@ def test_embeddings_are_the_callers_own_unit_vectors(pipeline, photos, astronaut
     (other,) = pipeline(photos / "a/1.jpg")
     assert np.array_equal(face.embedding, kept) and np.linalg.norm(kept) == pytest.approx(1)
     assert other.embedding @ kept < 0.3
-    assert np.array_equal(pipeline.embedder.embed(align(Picture(astronaut), face.landmarks, 112, 112)), kept)
+    assert np.array_equal(pipeline.embedder.embed(aligned(astronaut, face.landmarks)), kept)
 
 
 def test_flaws(pipeline, astronaut):
@@ -123,6 +121,21 @@ def test_flaws(pipeline, astronaut):
     assert pipeline(astronaut[:135])[0].flaw == "cut off by the picture's edge"
 
 
-def test_turn_is_the_noses_offset_whatever_the_tilt():
-    face = np.array([(-1, 0), (1, 0), (1.5, 1), (-1, 2), (1, 2)], float)
-    assert turn(SimilarityTransform(scale=30, rotation=1)(face)) == pytest.approx(0.75)
+@pytest.mark.parametrize("tilt", [0, 1, -2.5])
+@pytest.mark.parametrize(("nose", "turned"), [(1.1, False), (-1.1, False), (1.3, True), (-1.3, True)])
+def test_a_face_is_turned_when_its_nose_is_far_from_the_midline(pipeline, astronaut, tilt, nose, turned):
+    face = np.array([(-1, 0), (1, 0), (nose, 1), (-1, 2), (1, 2)], float)
+    landmarks = SimilarityTransform(scale=30, rotation=tilt, translation=(250, 250))(face)
+    assert (pipeline.embedder.embed_face(Picture(astronaut), landmarks)[1] == "turned away") == turned
+
+
+@pytest.mark.parametrize("value", [0, np.nan, np.inf])
+def test_landmarks_that_are_no_face_match_nobody(pipeline, astronaut, value):
+    vector, flaw = pipeline.embedder.embed_face(Picture(astronaut), np.full((5, 2), value))
+    assert flaw == "without a valid embedding" and np.isnan(vector).all()
+
+
+@pytest.mark.parametrize("color", ["yuv420", "yuvj420", "nv12", "yuyv"])
+def test_a_cameras_own_format_gives_the_same_face(pipeline, astronaut, color):
+    (expected,), (face,) = pipeline(astronaut), pipeline(camera_frame(astronaut, color), color)
+    assert landmark_error(face, expected.landmarks) < 0.02 and face.embedding @ expected.embedding > 0.98

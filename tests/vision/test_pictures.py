@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 import edgert
 from edgert.manifest import Preprocessing
 from edgert.pictures.picture import Picture
-from edgert.preprocessing import fit
+from vision.cameras import camera_frame
 
 TIMM = Preprocessing(224, 224, crop_fraction=0.875, interpolation="bicubic")
 
@@ -24,7 +24,7 @@ def encoded(image, kind, **options):
 
 
 def pixels(image, color="rgb"):
-    return fit(Picture(image, color), TIMM).astype(int)
+    return Picture(image, color).fit(TIMM).astype(int)
 
 
 @pytest.mark.parametrize("size", [(451, 300), (300, 451), (640, 480), (257, 256), (97, 131), (1001, 333), (1, 1)])
@@ -35,7 +35,7 @@ def test_crop_is_that_of_resizing_the_whole_picture_first(cat, size, fraction):
     left, top = (round((side - 224) / 2) for side in whole.size)
     expected = np.asarray(whole.crop((left, top, left + 224, top + 224)), int)
     for given in image, np.asarray(image):
-        difference = np.abs(fit(Picture(given), TIMM._replace(crop_fraction=fraction)) - expected)
+        difference = np.abs(Picture(given).fit(TIMM._replace(crop_fraction=fraction)) - expected)
         assert difference.max() <= 2 and difference.mean() < 0.25  # Pillow rounds between its two passes
 
 
@@ -126,8 +126,7 @@ def test_a_jpeg_is_decoded_again_when_more_detail_is_needed(cat):
     file = encoded(cat.resize((1804, 1200)), "JPEG")
     picture = Picture(file)
     picture.resize((90, 60))
-    expected = np.asarray(Image.open(io.BytesIO(file)))[500:612, 700:812]
-    assert np.array_equal(picture.warp((112, 112), 700 + 500j, 1), expected)
+    assert np.array_equal(picture.resize((1804, 1200)), Image.open(io.BytesIO(file)))
 
 
 def test_the_callers_image_is_left_alone(cat):
@@ -173,17 +172,38 @@ def test_a_truncated_file_is_refused(cat, kind):
             pixels(file[:length])
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_warp_matches_opencv(astronaut, seed):
-    random = np.random.default_rng(seed)
-    step = random.uniform(0.4, 1.9) * np.exp(1j * random.uniform(-3, 3))
-    origin = complex(*random.uniform(180, 330, 2)) - step * (56 + 48j)
-    matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
-    expected = cv2.warpAffine(astronaut, matrix, (112, 96), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    for given in astronaut, Image.fromarray(astronaut):
-        assert np.abs(Picture(given).warp((112, 96), origin, step) - expected.astype(int)).mean() < 0.6
+@pytest.mark.parametrize(
+    ("color", "conversion"),
+    [("yuv420", cv2.COLOR_YUV2RGB_I420), ("nv12", cv2.COLOR_YUV2RGB_NV12), ("yuyv", cv2.COLOR_YUV2RGB_YUY2)],
+)
+@pytest.mark.parametrize(("width", "height"), [(2, 2), (38, 6), (450, 300)])
+def test_a_frame_is_what_opencv_makes_of_it_whatever_its_padding(cat, color, conversion, width, height):
+    frame = camera_frame(np.asarray(cat.resize((width, height))), color)
+    padded = np.pad(frame, [(1, 1), (3, 7), (0, 0)][: frame.ndim], constant_values=255)[1:-1, 3:-7]
+    upright = cv2.cvtColor(frame, conversion).astype(int)
+    for given in frame, padded, np.asfortranarray(frame), frame[::-1].copy()[::-1]:
+        for turns in range(4):
+            picture = Picture(given, color, 90 * turns)
+            assert np.abs(picture.resize((picture.width, picture.height)) - np.rot90(upright, -turns)).max() <= 2
 
 
-def test_a_strong_reduction_does_not_alias():
-    stripes = np.tile(np.uint8([0, 255]), (600, 300))
-    assert np.abs(Picture(stripes).warp((112, 112), 50 + 50j, 4).astype(int) - 127).max() <= 1
+def test_a_full_range_frame_is_what_pillow_makes_of_it(cat):
+    y, u, v = cat.resize((450, 300)).convert("YCbCr").split()
+    u, v = (plane.reduce(2).resize(y.size, Image.Resampling.NEAREST) for plane in (u, v))
+    frame = camera_frame(np.asarray(cat.resize((450, 300))), "yuvj420")
+    expected = np.asarray(Image.merge("YCbCr", (y, u, v)).convert("RGB"), int)
+    assert np.abs(Picture(frame, "yuvj420").resize((450, 300)) - expected).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("color", "shape"),
+    [("yuv420", (100, 64)), ("nv12", (96, 63)), ("yuvj420", (96, 64, 3)), ("yuyv", (48, 64)), ("yuyv", (48, 63, 2))],
+)
+def test_an_array_that_is_no_such_frame_is_refused(color, shape):
+    with pytest.raises(edgert.Error, match=f'with color="{color}", a picture array must be uint8 of shape'):
+        pixels(np.zeros(shape, np.uint8), color)
+
+
+def test_a_side_past_the_limit_is_refused():
+    with pytest.raises(edgert.Error, match="70000x1, and each side must be from 1 to 65535"):
+        pixels(np.zeros((1, 70_000), np.uint8))

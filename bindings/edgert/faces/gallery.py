@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sqlite3
 import unicodedata
@@ -11,10 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..embedding import unit_vector
 from ..errors import Error
 from ..model import Model
-from ..preprocessing import preprocessing_for
 from .gallery_file import GalleryFile
 from .pipeline import Face, FacePipeline
 from .strangers import threshold_for
@@ -65,7 +62,7 @@ class Gallery:
         if model is not None:
             if not isinstance(model, Model):
                 raise Error(f"a gallery's embedder is a loaded model or a FacePipeline, not {type(model).__name__}")
-            preprocessing_for(model, "embed faces", "embed")
+            model.require("embed")
         if threshold is not None and not 0 < threshold <= 1:
             raise Error(f"the threshold is {threshold!r}; it is a cosine, above 0 and at most 1")
         self._given_threshold = threshold
@@ -194,13 +191,15 @@ class Gallery:
         if self._model is None:
             raise Error("this gallery was opened without its embedder; use Gallery(path, pipeline)")
         embedding, flaw = (face.embedding, face.flaw) if isinstance(face, Face) else (np.asarray(face), None)
-        size = math.prod(self._model.outputs[0].shape)
+        size = self._model.require("embed")
         if embedding.shape != (size,) or embedding.dtype.kind != "f":
             raise Error(
                 f"expected a face from the pipeline or an embedding of {size} floats, not {embedding.dtype} of shape "
                 f"{embedding.shape}"
             )
-        vector = unit_vector(embedding)
+        wide = embedding.astype(np.float64)
+        with np.errstate(all="ignore"):  # one without a direction becomes NaN
+            vector = (wide / np.sqrt(np.square(wide).sum())).astype(np.float32)
         return vector, flaw if np.isfinite(vector).all() else "without a valid embedding"
 
     def _check_embedder(self, connection: sqlite3.Connection) -> bool:

@@ -8,12 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..alignment import align, flaw
-from ..detection import detect, detector_preprocessing
-from ..embedding import embed_pixels
 from ..model import Model, load
 from ..pictures.picture import ImageLike, Picture
-from ..preprocessing import preprocessing_for
 
 
 class Face(NamedTuple):
@@ -48,17 +44,16 @@ class FacePipeline:
                 else model
                 for model in (detector, embedder)
             )
-            detector_preprocessing(self.detector)
-            self._face = preprocessing_for(self.embedder, "embed faces", "embed")
+            self.detector.require("detect")
+            self.embedder.require("embed")
             self._loaded = loaded.pop_all()
 
     def __call__(self, image: ImageLike, color: str = "rgb") -> list[Face]:
         picture = Picture.of(image, color)
-        faces = []
-        for detection in detect(self.detector, picture, threshold=self.threshold):
-            aligned = align(picture, detection.landmarks, self._face.width, self._face.height)
-            faces.append(Face(*detection, embed_pixels(self.embedder, aligned), flaw(picture, detection, aligned)))
-        return faces
+        return [
+            Face(*found, *self.embedder.embed_face(picture, found.landmarks))
+            for found in self.detector.detect(picture, threshold=self.threshold)
+        ]
 
     def close(self) -> None:
         self._loaded.close()

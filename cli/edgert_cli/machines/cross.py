@@ -26,18 +26,19 @@ def build_runner(architecture: str, main: Path | None = None) -> Path:
     `main` is another C program to link with the runtime in its place.
     """
     folders = [_SOURCES / "runtime/include", _SOURCES / "runtime/src", _SOURCES / "native"]
-    main = main or _SOURCES / "runtime/tools/edgert-run.c"
-    files = [main, *(file for folder in folders for file in sorted(folder.glob("*.[ch]")))]
+    program = [main] if main else sorted((_SOURCES / "runtime/tools").glob("*.[ch]"))
+    files = [*program, *(file for folder in folders for file in sorted(folder.glob("*.[ch]")))]
     flags = [*zig_target(architecture), *_FLAGS]
     digest = hashlib.sha256(b"".join([" ".join(flags).encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgert")
-    runner = cache / f"{main.stem}-{architecture}-{digest}"
+    name = main.stem if main else "edgert-run"
+    runner = cache / f"{name}-{architecture}-{digest}"
     if not runner.exists():
         import ziglang
 
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as workspace:
-            draft = Path(workspace, main.stem)
+            draft = Path(workspace, name)
             includes = [f"-I{folder}" for folder in folders]
             sources = [str(file) for file in files if file.suffix == ".c"]
             command = [sys.executable, "-m", ziglang.__name__, "cc", *flags, *includes, *sources, "-o", str(draft)]

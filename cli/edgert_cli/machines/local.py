@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from edgert.binding.executor import call_with_options, open_handle
 from edgert.binding.native import call, ffi, host_target, lib, text
 from edgert.machine import Comparison, MeasuredStep, Measurement
-from edgert.model import call_with_options, open_handle
 
 
 class LocalMachine:
@@ -71,7 +71,7 @@ class LocalMachine:
             weights_bytes=info.weights_size,
             arena_bytes=info.arena_size,
             scratch_bytes=info.scratch_size,
-            resident_bytes=resident - sum(tensor.size for tensor in inputs + outputs),  # users do not keep the sample
+            resident_bytes=resident - info.sample_size,  # users do not keep the samples
             load_seconds=load_seconds,
             seconds=np.array(totals),
             steps=[

@@ -1,12 +1,15 @@
 """Compares compiled results with the source model's, and finds where they part."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import edgert
+from edgert.errors import Error
 from edgert.manifest import Description
 
 from ..bundle.writer import write_bundle
@@ -17,17 +20,37 @@ from ..frontends.imported import Layer
 from ..graph.nodes import Graph
 from ..quantise.similarity import relative_error
 from ..targets.cpus import Target
+from ..tasks.expectation import Expectation, expect
 from ..tasks.sample import Sample
 
 TOLERANCE = 1e-4
+_HEAD_TOLERANCE = 1e-5
+
+
+@contextmanager
+def _written(program: Program, expectation: Expectation, description: Description) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_bundle(path := Path(folder, "check.tar"), description, [program], expectation)
+        yield path
 
 
 def loaded(program: Program) -> edgert.Model:
-    """The program in the real executor."""
+    """The program in the real executor, without its head."""
     inputs, outputs = ([np.zeros(t.shape, t.dtype) for t in side] for side in (program.inputs, program.outputs))
-    with tempfile.TemporaryDirectory() as folder:
-        write_bundle(Path(folder, "check.tar"), Description("check", "", ""), [program], inputs, outputs)
-        return edgert.load(Path(folder, "check.tar"), device="cpu", check=False)
+    headless, blank = replace(program, head=None, head_steps=()), expect([Sample(inputs, outputs)])
+    with _written(headless, blank, Description("check", "", "")) as path:
+        return edgert.load(path, device="cpu", check=False)
+
+
+def check_head(program: Program, description: Description, sample: Sample) -> None:
+    """Raises unless the head's kernel makes of the program's own outputs what NumPy makes of them."""
+    with loaded(program) as model:
+        own = replace(sample, outputs=model.run_pixels(sample.pixels))
+    with _written(program, expect([own], _HEAD_TOLERANCE, program.head), description) as path:
+        try:
+            edgert.load(path, device="cpu").close()
+        except Error as error:
+            raise Error(f"No bundle was written.{str(error).removeprefix(f'{path}:')}") from None
 
 
 def loaded_probe(graph: Graph, target: Target) -> edgert.Model:
@@ -61,7 +84,7 @@ def first_differing_layer(
     def error(names: Sequence[str]) -> float:
         part = cut(names)
         inputs = [given[name] for name in part.input_names]
-        return sample_error(build(part), Sample(inputs, part.oracle.run(inputs), None))
+        return sample_error(build(part), Sample(inputs, part.oracle.run(inputs)))
 
     # Layers on other branches agree wherever they lie, so the search narrows to each suspect's own ancestors.
     suspects, culprit = list(model.layers), None

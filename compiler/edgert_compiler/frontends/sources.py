@@ -59,6 +59,6 @@ def _import_named(named: NamedModel, file: Path, shapes: Shapes | None, outputs:
 
 def _with_statement(model: ImportedModel, named: NamedModel, whole: bool) -> ImportedModel:
     stated = Stated(preprocessing=named.preprocessing, licence=named.licence)
-    if whole and model.inputs[0].shape[0] == 1:
+    if whole:
         stated = replace(stated, task=named.task, labels=named.labels(), threshold=named.threshold)
     return replace(model, stated=stated, digest=named.download.sha256)

@@ -4,12 +4,10 @@ import hashlib
 import random
 from pathlib import Path
 
-from edgert.detection import letterbox
 from edgert.enrolment import files_under
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
 from edgert.pictures.picture import Picture
-from edgert.preprocessing import fit
 
 from ..graph.nodes import Array
 
@@ -22,12 +20,10 @@ def read_pictures(folder: Path, preprocessing: Preprocessing, task: str | None) 
         raise Error(f"--calibrate needs a folder of pictures, and {folder} is not a folder.")
     files, problems = files_under(folder), []
     random.Random(0).shuffle(files)  # folders are often sorted by class or by person
-    prepare = fit if task in (None, "classify", "embed") else letterbox
-
     distinct: dict[bytes, Array] = {}  # a copy of a picture that was calibrated on must not judge the result
     for file in files:
         try:
-            pixels = prepare(Picture(file), preprocessing)
+            pixels = Picture(file).fit(preprocessing, task)
         except Error as error:
             problems.append(error)
             continue

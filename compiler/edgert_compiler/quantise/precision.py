@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from edgert import Model
-from edgert.detectors import FAMILIES
 from edgert.errors import Error
 from edgert.manifest import Agreement, Preprocessing
 
@@ -17,6 +16,8 @@ from ..graph.from_relax import lower_graph
 from ..graph.nodes import Array, Graph, Value
 from ..sizes import ceil_div
 from ..targets.cpus import Target, host_target
+from ..tasks.detectors import FAMILIES
+from ..tasks.heads import Head, VectorHead
 from ..tasks.sample import Sample, preprocess
 from .calibration import Calibration, calibrate, observing
 from .formats import Narrowing, Prober, choose_numbers
@@ -29,6 +30,7 @@ from .synthetic import synthetic_pictures
 
 PRECISIONS = ("fp32", "fp16", "int8")
 FLOOR = 0.98  # the least mean cosine between int8's outputs and the float model's
+HALF_TOLERANCE = 0.05  # of a GPU's result in fp16
 _HALF_FLOOR = 0.999
 _TRIAL_PICTURES, _PROBING_PICTURES = 32, 12
 
@@ -66,11 +68,15 @@ def is_quantised(model: ImportedModel) -> bool:
 class Prover:
     model: ImportedModel
     preprocessing: Preprocessing | None
-    task: str | None
+    head: Head | None
     sample: Sample
     load: Callable[[Target, Narrowing | None], Model]  # compiles the model, and loads it
     prober: Prober
     progress: Callable[[str], None] = lambda stage: None
+
+    @property
+    def task(self) -> str | None:
+        return self.head.task if self.head else None
 
     def settle(self, request: Request) -> Numbers:
         def floor(default: float) -> float:
@@ -157,8 +163,10 @@ class Prover:
                 f"of {cosine:.4f} to fp32, and the floor is {floor}. Calibrate on more typical pictures, use "
                 "--precision fp16, or accept the loss with --min-cosine."
             )
-        same = np.mean([a[0].argmax() == b[0].argmax() for a, b in zip(actual, expected, strict=True)])
-        top1 = round(float(same), 4) if self.task == "classify" else None
+        top1, head = None, self.head
+        if isinstance(head, VectorHead) and head.task == "classify":
+            same = [head.vector(a).argmax() == head.vector(b).argmax() for a, b in zip(actual, expected, strict=True)]
+            top1 = round(float(np.mean(same)), 4)
         agreement = Agreement(len(held_out), round(cosine, 5), top1, integers, layers - integers)
         return Numbers("int8", calibration, self._tolerance(outputs), agreement, outputs)
 
@@ -176,7 +184,8 @@ class Prover:
         self.progress("Measuring which layers are sensitive")
         assert self.preprocessing
         dtype, few = self.sample.inputs[0].dtype, trial[:: ceil_div(len(trial), _PROBING_PICTURES)]
-        inputs = [preprocess(pixels, self.preprocessing).astype(dtype) for pixels in few]
+        batch = len(self.sample.inputs[0])
+        inputs = [preprocess(pixels, self.preprocessing).repeat(batch, axis=0).astype(dtype) for pixels in few]
         graph = lower_graph(self.model.module, self.preprocessing)
         harm = harm_of_each_layer(graph, every_layer, inputs, lambda *pair: 1 - self._cosine(*pair), self.prober)
         # Losses add up, near enough. This is what is left with none, one, two and so on in float.
@@ -199,8 +208,7 @@ class Prover:
             return calibrate(graph, map(compiled.run_pixels, pictures))
 
     def _cosine(self, actual: list[Array], expected: list[Array]) -> float:
-        actual, expected = self.model.real_outputs(actual), self.model.real_outputs(expected)
-        return similarity(actual, expected, self.task, self.preprocessing.width if self.preprocessing else 0)
+        return similarity(actual, expected, self.model, self.head)
 
     def _mean_cosine(self, actual: list[list[Array]], expected: list[list[Array]]) -> float:
         return float(np.mean([self._cosine(*pair) for pair in zip(actual, expected, strict=True)]))

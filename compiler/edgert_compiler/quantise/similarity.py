@@ -4,38 +4,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgert.detectors import FAMILIES
-
+from ..frontends import ImportedModel
 from ..graph.nodes import Array
+from ..tasks.heads import BoxHead, Head
 
 
-def similarity(actual: Sequence[Array], expected: Sequence[Array], task: str | None, width: int) -> float:
-    """A cosine. With no task it is the mean over the outputs, so that a large one cannot hide a small one."""
+def similarity(actual: Sequence[Array], expected: Sequence[Array], model: ImportedModel, head: Head | None) -> float:
+    """A cosine. It is the mean over the outputs, so that a large one cannot hide a small one."""
     cosines = []
-    for a, b in zip(_vectors(actual, task, width), _vectors(expected, task, width), strict=True):
+    for a, b in zip(_vectors(actual, model, head), _vectors(expected, model, head), strict=True):
         lengths = np.linalg.norm(a) * np.linalg.norm(b)
         cosines.append(a @ b / lengths if lengths else np.array_equal(a, b))
     return float(np.mean(cosines))
 
 
-def _vectors(outputs: Sequence[Array], task: str | None, width: int) -> list[Array]:
-    outputs = [np.asarray(output, np.float64) for output in outputs]
-    if task in FAMILIES:
-        return [_faces(outputs, task, width)]
-    vectors = [output.ravel() for output in outputs]
-    if task == "classify" and vectors[0].size > 2:  # what all logits share says nothing, and can hide the rest
-        vectors[0] = vectors[0] - vectors[0].mean()
+def _vectors(outputs: Sequence[Array], model: ImportedModel, head: Head | None) -> list[Array]:
+    if isinstance(head, BoxHead):
+        return [_faces(head.answers(outputs)[0])]
+    vectors = [output.ravel() for output in model.real_outputs(outputs)]
+    if head and head.task == "classify" and head.size > 2:  # what all logits share says nothing, and can hide the rest
+        vectors[head.source.number] -= vectors[head.source.number].mean()
     return vectors
 
 
-def _faces(outputs: Sequence[Array], task: str, width: int) -> Array:
+def _faces(candidates: Array) -> Array:
     """Each cell's score, and its landmarks' places in its box times that score. Empty cells count for nothing."""
-    parts = [np.ones(1)]  # so that two results with no face at all agree
-    for scores, corners, landmarks in FAMILIES[task].decode(outputs, width, 0):
-        sides = np.maximum(np.ptp(corners, axis=1, keepdims=True), 1)
-        places = ((landmarks - corners.mean(1, keepdims=True)) / sides).clip(-1, 1)
-        parts += [scores, (scores[:, None, None] * places).ravel()]
-    return np.concatenate(parts)
+    scores, points = candidates[:, 0], candidates[:, 1:].reshape(len(candidates), -1, 2)
+    corners, landmarks = points[:, :2], points[:, 2:]
+    sides = np.maximum(np.ptp(corners, axis=1, keepdims=True), 1)
+    places = ((landmarks - corners.mean(1, keepdims=True)) / sides).clip(-1, 1)
+    return np.concatenate([[1], scores, (scores[:, None, None] * places).ravel()])  # two results with no face agree
 
 
 def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

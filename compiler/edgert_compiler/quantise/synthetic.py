@@ -6,9 +6,8 @@ photos or an empty doorway, it would clip on every real face. A drawn face wakes
 
 import numpy as np
 
-from edgert.detectors import FAMILIES
-
 from ..graph.nodes import Array
+from ..tasks.detectors import FAMILIES
 from ..tasks.sample import picture
 
 _SIDE = 112  # a face is drawn in the coordinates of an aligned one, with points as x + yj

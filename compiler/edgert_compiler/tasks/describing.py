@@ -2,29 +2,22 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tvm import relax
 
-from edgert.detectors import FAMILIES, output_sizes
 from edgert.errors import Error
 from edgert.manifest import TASKS, Description, Preprocessing
 
 from ..frontends import ImportedModel
 from ..frontends.imported import spell
 from ..frontends.input_range import normalises_pixels
-from .sample import Sample, picture_layout
+from .detectors import FAMILIES
+from .heads import Head, VectorHead
+from .sample import picture_layout
 
-_DETECTORS = {
-    "yunet": Preprocessing(0, 0, color="bgr"),
-    "scrfd": Preprocessing(0, 0, mean=(127.5,) * 3, std=(128.0,) * 3),
-    "retinaface": Preprocessing(0, 0),
-}
-_KEEPS_VALUES = ("relax.reshape", "relax.squeeze", "relax.quantize", "relax.dequantize")
 _IMAGENET_CROP = 0.875
 _USUAL_SCALES = """
   --mean 123.675,116.28,103.53 --std 58.395,57.12,57.375   ImageNet's: torchvision, timm, Gluon
@@ -82,12 +75,6 @@ def choose_task(model: ImportedModel, usage: Usage) -> str | None:
     task = usage.task or model.stated.task or ("classify" if usage.labels is not None else None)
     if usage.labels is not None and task != "classify":
         raise Error(f"--labels is for classifiers, and the task is {task}.")
-    output = model.outputs[0]
-    if task in ("classify", "embed") and math.prod(output.shape[1:] or output.shape) not in (*output.shape, 1):
-        raise Error(
-            f"--task {task} needs one vector as the first output, and {output.name!r} is {spell(output.shape)}. "
-            "Choose another tensor with --cut NAME, or leave out --task."
-        )
     return task
 
 
@@ -97,7 +84,7 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
     fitting = {"crop_fraction": usage.crop or None} if usage.crop is not None else {}
     framing = fitting | ({"interpolation": usage.interpolation} if usage.interpolation else {})
     tensor, layout = model.inputs[0], picture_layout(model.inputs[0])
-    takes_a_picture = len(model.inputs) == 1 and layout and tensor.shape[0] == 1
+    takes_a_picture = len(model.inputs) == 1 and layout
     if not (task or given or framing or (model.stated.preprocessing and takes_a_picture)):
         return None
     if not takes_a_picture:
@@ -108,7 +95,7 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
         )
     height, width, channels = (tensor.shape[axis] for axis in ((2, 3, 1) if layout == "nchw" else (1, 2, 3)))
     raw = normalises_pixels(model.module)
-    base = model.stated.preprocessing or (None if raw else _DETECTORS.get(task or ""))
+    base = model.stated.preprocessing or (FAMILIES[task].preprocessing if task in FAMILIES and not raw else None)
     if tensor.dtype == "int8" and not given.keys() & {"mean", "std"}:
         base = Preprocessing(0, 0, color="bgr" if task == "yunet" else "rgb", mean=(128.0,) * 3)
     elif tensor.dtype != "float32":
@@ -131,8 +118,8 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
         chosen = _onto_grid(chosen, model, given)
     if channels == 1 and len({*zip(chosen.mean, chosen.std, strict=True)}) > 1:
         raise Error("The model takes grey pictures. Give one number for --mean and one for --std.")
-    if task in FAMILIES:
-        _check_detector(model, task, chosen)
+    if task in FAMILIES and chosen.crop_fraction:
+        raise Error("--crop is not for detectors, which see the whole picture.")
     return chosen._replace(color="grey") if channels == 1 else chosen
 
 
@@ -155,70 +142,42 @@ def _onto_grid(picture: Preprocessing, model: ImportedModel, given: dict[str, An
     return picture._replace(mean=tuple(m - zero * each for m, each in zip(mean, stds, strict=True)), std=stds)
 
 
-def _check_detector(model: ImportedModel, task: str, preprocessing: Preprocessing) -> None:
-    if preprocessing.crop_fraction:
-        raise Error("--crop is not for detectors, which see the whole picture.")
-    sizes = sorted(math.prod(output.shape) for output in model.outputs)
-    if sizes != output_sizes(FAMILIES[task], preprocessing.width, preprocessing.height):
-        raise Error(
-            f"The model's outputs ({', '.join(spell(output.shape) for output in model.outputs)}) are not those of a "
-            f"{task} detector with landmarks. Check --task, and that the sides in --shape are multiples of 32."
-        )
-
-
 def choose_labels(model: ImportedModel, task: str | None, usage: Usage) -> tuple[str, ...] | None:
     labels = model.stated.labels if usage.labels is None else tuple(usage.labels)
-    if task != "classify" or labels is None:
-        return None
-    classes = math.prod(model.outputs[0].shape)
-    if len(labels) != classes:
-        hint = " TensorFlow's models have a first class for the background." * (abs(len(labels) - classes) == 1)
-        raise Error(
-            f"The model has {classes} classes, but there are {len(labels)} labels. Give one on each line.{hint}"
-        )
-    return labels
-
-
-def _ends_in_probabilities(model: ImportedModel) -> bool:
-    body = model.module["main"].body
-    values = {binding.var: binding.value for block in body.blocks for binding in block.bindings}
-    value = body.body
-    while True:
-        if isinstance(value, relax.Var) and value in values:
-            value = values[value]
-        elif isinstance(value, relax.Tuple):
-            value = value.fields[0]
-        elif (name := getattr(getattr(value, "op", None), "name", "")) in _KEEPS_VALUES:
-            value = value.args[0]
-        else:
-            return name in ("relax.sigmoid", "relax.nn.softmax")
+    if any("\0" in label for label in labels or ()):
+        raise Error("A label holds a zero byte. Save the labels as UTF-8 text.")
+    return labels if task == "classify" else None
 
 
 def describe(
     name: str,
     model: ImportedModel,
-    task: str | None,
+    head: Head | None,
     preprocessing: Preprocessing | None,
     labels: tuple[str, ...] | None,
-    sample: Sample,
 ) -> Description:
-    scores, stated = model.real_outputs(sample.outputs)[0], model.stated
+    task, stated = head.task if head else None, model.stated
     quantised = not model.grids.keys().isdisjoint(model.output_names)
     scales, zeros = zip(*model.output_grids(), strict=True) if quantised else (None, None)
-    sums_to_one = scores.min() >= 0 and abs(float(scores.sum()) - 1) < 1e-3
     # A threshold holds only for the embeddings that it was measured on.
     as_measured = task == stated.task and preprocessing == stated.preprocessing
     # Galleries store the identity, so what goes into it must never change.
     fields = ("width", "height", "color", "mean", "std")
-    identity = json.dumps([model.digest, model.output_names, [getattr(preprocessing, field, None) for field in fields]])
+    identity: list[object] = [
+        model.digest,
+        model.output_names,
+        [getattr(preprocessing, field, None) for field in fields],
+    ]
+    if isinstance(head, VectorHead) and head.source.number:
+        identity.append(head.source.number)
     return Description(
         name=name,
-        identity=hashlib.sha256(identity.encode()).hexdigest(),
+        identity=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
         oracle=model.oracle.name,
         task=task,
         preprocessing=preprocessing,
         labels=labels,
-        probabilities=task == "classify" and bool(sums_to_one or _ends_in_probabilities(model)),
+        probabilities=isinstance(head, VectorHead) and task == "classify" and not head.logits,
         threshold=stated.threshold if as_measured else None,
         licence=stated.licence,
         output_scales=scales,

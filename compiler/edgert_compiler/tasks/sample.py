@@ -15,7 +15,7 @@ from ..frontends.input_range import normalises_pixels
 class Sample:
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
-    pixels: np.ndarray | None  # the picture that the input was made from, if the model has preprocessing
+    pixels: np.ndarray | None = None  # the picture that the input was made from, if the model has preprocessing
 
 
 def picture(height: int, width: int, seed: int = 0) -> np.ndarray:
@@ -84,7 +84,7 @@ def make_sample(model: ImportedModel, preprocessing: Preprocessing | None) -> Sa
     pixels = None
     if preprocessing:
         pixels = picture(preprocessing.height, preprocessing.width)
-        candidates = [[preprocess(pixels, preprocessing)]]
+        candidates = [[preprocess(pixels, preprocessing).repeat(model.inputs[0].shape[0], axis=0)]]
     else:
         raw = normalises_pixels(model.module)
         # A model that takes a logarithm or a root of its input needs the second range.

@@ -1,7 +1,10 @@
 """Gives a compilation the plans of a tuning file, and keeps count, so that tuning is never silently ignored."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from edgert.errors import Error
 
@@ -23,11 +26,12 @@ class Tuning:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path, self.file = path, TuningFile.read(Path(path))
         self.applied = self.steps = 0  # for the file's own target
+        self._unused: dict[str, set[str]] = {}  # the keys of each device that the bundle is for
 
     def __call__(self, scheduler: Scheduler, chain: list[Node]) -> list[Schedule]:
         if scheduler.target.name != self.file.target:
             return scheduler.cheapest(chain)
-        tuned = schedules_of(self.file.devices.get("cpu", {}).get(chain_key(chain)), scheduler, chain)
+        tuned = self._take("cpu", chain_key(chain), lambda plan: schedules_of(plan, scheduler, chain))
         schedules = tuned or scheduler.cheapest(chain)
         self.applied += len(tuned or ())
         self.steps += len(schedules)
@@ -35,17 +39,30 @@ class Tuning:
 
     def for_gpu(self, target: Target) -> Chooser | None:
         """`build_opencl_program`'s `tuning`."""
-        plans = self.file.devices.get("opencl")
-        if not plans or target.name != self.file.target:
+        if not self.file.devices.get("opencl") or target.name != self.file.target:
             return None
 
         def choose(graph: Graph, gpu: Gpu) -> list[Choice]:
-            tuned = {node: choice_of(plans.get(node_key(node, gpu)), node) for node in graph.nodes}
+            tuned = {
+                node: self._take("opencl", node_key(node, gpu), partial(choice_of, node=node)) for node in graph.nodes
+            }
             self.applied += sum(map(bool, tuned.values()))
             self.steps += len(tuned)
             return [choice or likeliest(node, gpu) for node, choice in tuned.items()]
 
         return choose
+
+    @property
+    def retired(self) -> int:
+        """How many of the file's entries have no step in this model, or ask for what the generators no longer do."""
+        return sum(map(len, self._unused.values()))
+
+    def _take[Tuned](self, device: str, key: str, read: Callable[[Any], Tuned | None]) -> Tuned | None:
+        plans = self.file.devices.get(device, {})
+        unused = self._unused.setdefault(device, set(plans))
+        if tuned := read(plans.get(key)):
+            unused.discard(key)
+        return tuned
 
     def require_target(self, names: list[str]) -> None:
         if self.file.target not in names:

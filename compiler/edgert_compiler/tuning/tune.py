@@ -15,11 +15,13 @@ from ..codegen.cpu.build import build_program
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
 from ..quantise.formats import choose_numbers
-from ..quantise.precision import Prover, Request
+from ..quantise.precision import HALF_TOLERANCE, Prover, Request
 from ..targets.cpus import find_target
 from ..targets.gpus import find_gpu
-from ..tasks.describing import Usage, choose_preprocessing, choose_task
-from ..tasks.sample import make_sample
+from ..tasks.describing import Usage, choose_labels, choose_preprocessing, choose_task
+from ..tasks.expectation import expect
+from ..tasks.outputs import choose_head
+from ..tasks.sample import Sample, make_sample
 from .cpu import CpuProposer
 from .file import TuningFile
 from .opencl import GpuProposer
@@ -46,13 +48,15 @@ def tune(
     task = choose_task(model, usage)
     preprocessing = choose_preprocessing(model, task, usage)
     sample = make_sample(model, preprocessing)
+    head = choose_head(model, task, preprocessing, choose_labels(model, task, usage), sample)
     untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing))
-    prover = Prover(model, preprocessing, task, sample, lambda *how: loaded(untuned(*how)), loaded_probe)
+    prover = Prover(model, preprocessing, head, sample, lambda *how: loaded(untuned(*how)), loaded_probe)
     numbers = prover.settle(request)
 
     def write(path: Path, program: Program) -> None:
-        description = Description("trial", "", model.oracle.name)
-        write_bundle(path, description, [program], sample.inputs, sample.outputs, tolerance=numbers.tolerance)
+        tolerance = HALF_TOLERANCE if program.device and numbers.narrowing else numbers.tolerance
+        expectation = expect([Sample(sample.inputs, sample.outputs)], tolerance)
+        write_bundle(path, Description("trial", "", model.oracle.name), [program], expectation)
 
     graph = lower_graph(model.module, preprocessing)
     gpu = find_gpu(opencl, target.name) if opencl else None

@@ -43,6 +43,12 @@ def test_a_resident_in_dim_light_is_no_stranger(pipeline, gallery, orl):
     assert None in kinds and "unknown" not in kinds
 
 
+def test_a_dark_face_in_a_bright_scene_is_a_stranger_like_any_other(pipeline, gallery, orl):
+    dark = (0.35 * np.asarray(Image.open(orl / "s5/1.pgm"))).astype(np.uint8)
+    (seen,) = FaceRecogniser(pipeline, gallery, 0)(Picture(np.pad(dark, 60, constant_values=200)))
+    assert seen.kind == "unknown"
+
+
 @pytest.mark.parametrize(("first", "times"), [("upside down", 1), (None, 0)])
 def test_an_upside_down_camera_is_pointed_out_once(pipeline, gallery, orl, caplog, first, times):
     picture = Picture(orl / "s2/4.pgm")

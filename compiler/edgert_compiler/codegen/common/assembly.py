@@ -1,6 +1,10 @@
 """Collects a program's steps, with the memory and the kernels that they need on the CPU."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
 
 from edgert.manifest import Tensor
 
@@ -8,7 +12,9 @@ from ...frontends import ImportedModel
 from ...graph.nodes import Graph, Value
 from ...schedule.arena import ALIGNMENT
 from ...targets.cpus import Target
+from ...tasks.heads import BoxHead, Head
 from .generic import GenericWork
+from .head import emit_head
 from .linker import link
 from .llvm import KernelModule
 from .memory import Memory
@@ -23,7 +29,6 @@ class Assembly:
         self.steps: list[Step] = []
         self.scratch_size = ALIGNMENT
         self.device: DeviceCode | None = None
-        self.tolerance: float | None = None
         self._pixels: tuple[int, int] | None = None
 
     def symbols(self, emit: Callable[[KernelModule], str]) -> tuple[str, ...]:
@@ -39,13 +44,15 @@ class Assembly:
         arguments = tuple(map(self.memory.argument, work.values))
         self.steps.append(Step(work.name, self.symbols(work.emit), arguments, 1, 0, generic=True))
 
-    def finish(self, model: ImportedModel | None = None) -> Program:
+    def finish(self, model: ImportedModel | None = None, head: Head | None = None) -> Program:
         """Compiles and links the kernels. Inputs and outputs have the model's names, or else numbers."""
-        exports = {symbol for step in self.steps if step.kind == Kind.CPU for symbol in step.symbols}
+        outputs = _named(model.output_names if model else None, self._graph.outputs)
+        head_steps = (self._head_step(head, outputs),) if head else ()
+        exports = {symbol for step in (*self.steps, *head_steps) if step.kind == Kind.CPU for symbol in step.symbols}
         return Program(
             self._target,
             _named(model.input_names if model else None, self._graph.inputs),
-            _named(model.output_names if model else None, self._graph.outputs),
+            outputs,
             tuple(self.steps),
             link([module.compile() for module in self.modules], exports, self._target.architecture) if exports else b"",
             bytes(self.memory.weights),
@@ -53,8 +60,22 @@ class Assembly:
             self.scratch_size,
             self._pixels,
             self.device,
-            self.tolerance,
+            head=head,
+            head_steps=head_steps,
         )
+
+    def _head_step(self, head: Head, outputs: Sequence[Tensor]) -> Step:
+        used = [
+            *((source.number, outputs[source.number]) for source in head.sources),
+            *enumerate(head.tensors, len(outputs)),
+        ]
+        arguments = [
+            Argument(Space.OUTPUT, number, math.prod(shape) * np.dtype(dtype).itemsize)
+            for number, (_, shape, dtype) in used
+        ]
+        if isinstance(head, BoxHead):
+            arguments.append(Argument(Space.THRESHOLD, 0, 4))
+        return Step(f"{head.task} head", self.symbols(partial(emit_head, head, outputs)), tuple(arguments), 1, 0)
 
 
 def _named(names: Sequence[str] | None, values: list[Value]) -> tuple[Tensor, ...]:

@@ -11,14 +11,15 @@ An OpenCL kernel takes its arguments, the output first, and then `__global uint 
 ids beyond its launch's size, so any work group will do. Its last work item adds one to `receipts[step]`, as proof.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 
 from edgert.manifest import Tensor
 
-from ...graph.nodes import Array, Graph, Node, Value
+from ...graph.nodes import Graph, Node, Value
 from ...targets.cpus import Target
+from ...tasks.expectation import Expectation
+from ...tasks.heads import Head
 
 
 class Space(IntEnum):
@@ -27,10 +28,12 @@ class Space(IntEnum):
     ARENA = 0
     WEIGHTS = 1
     INPUT = 2  # null in a run from pixels
-    OUTPUT = 3
+    OUTPUT = 3  # a head's answers are numbered after the outputs
     PIXELS = 4  # height x width x 3 bytes of RGB; null in a run from tensors
     DEVICE = 5  # a buffer on the OpenCL device, by its number
     DEVICE_WEIGHTS = 6
+    STATUS = 7  # an int32, where a kernel leaves one more than the number of a fault
+    THRESHOLD = 8  # a float32: the lowest score that a detector's head keeps
 
 
 class Kind(IntEnum):
@@ -114,5 +117,7 @@ class Program:
     scratch_size: int  # for each thread
     pixels: tuple[int, int] | None = None  # height and width, if it can run from pixels
     device: DeviceCode | None = None
-    tolerance: float | None = None  # its own, in place of the bundle's
-    expected: Sequence[Array] | None = None  # the sample's outputs, likewise
+    faults: tuple[str, ...] = ()  # the message for each status
+    head: Head | None = None
+    head_steps: tuple[Step, ...] = ()  # which follow the others in the task's entry point
+    expectation: Expectation | None = None  # its own, in place of the bundle's

@@ -13,6 +13,7 @@ from ...schedule.arena import ALIGNMENT
 from ...schedule.fusion import chains
 from ...sizes import round_up
 from ...targets.cpus import Target
+from ...tasks.heads import Head
 from ..common.assembly import Assembly
 from ..common.generic import GenericWork
 from ..common.program import Program, Step, StepImage
@@ -29,11 +30,12 @@ def build_program(
     precision: Narrowing | None = None,
     tuning: Chooser | None = None,
     preprocessing: Preprocessing | None = None,
+    head: Head | None = None,
 ) -> Program:
     """With `preprocessing` it also runs from pixels."""
     graph = lower_graph(model.module, preprocessing)
     target = choose_numbers(graph, target, precision)
-    return assemble(graph, plan_steps(graph, target, tuning), target).finish(model)
+    return assemble(graph, plan_steps(graph, target, tuning), target).finish(model, head)
 
 
 def plan_steps(graph: Graph, target: Target, choose: Chooser | None) -> list[Pipeline | GenericWork]:

@@ -39,9 +39,10 @@ def importing(node: Node, operation: Import) -> Kernel:
 def importing_pixels(node: Node, picture: Preprocessing, pixels: Value) -> Kernel:
     image, epilogue = node.output, Epilogue(node)
 
-    def body(buffers: Buffers, x: Expr, _: Expr, y: Expr) -> None:
+    def body(buffers: Buffers, x: Expr, _: Expr, line: Expr) -> None:
+        n, y = tir.divide(line, image.shape[1]) if image.shape[0] > 1 else (0, line)  # a batch repeats the picture
         planes = [buffers[pixels].load((y * image.shape[2] + x) * 3 + colour) for colour in range(3)]
-        epilogue.finish(buffers, 0, y, x, 0, [(vector_of(normalised(planes, picture)), True)])
+        epilogue.finish(buffers, n, y, x, 0, [(vector_of(normalised(planes, picture)), True)])
 
     inputs = [pixels, *epilogue.inputs]
     return Kernel("import pixels", (1, 4), _size(image), image, inputs, body, flags=Flag.FROM_PIXELS)

@@ -14,6 +14,7 @@ from ...graph.nodes import Conv, Export, Generic, Graph, Import, Node, Value
 from ...quantise.halves import Fitting, store_images_as_halves, suits_halves
 from ...targets.cpus import Target
 from ...targets.gpus import Gpu
+from ...tasks.heads import Head
 from ..common.assembly import Assembly
 from ..common.generic import GenericWork
 from ..common.naming import Functions
@@ -25,8 +26,6 @@ from .language import generate
 from .memory import DeviceMemory
 from .winograd import Winograd
 
-HALF_TOLERANCE = 0.05  # of the largest output
-
 Chooser = Callable[[Graph, Gpu], Sequence[Choice]]  # one choice for each node
 
 
@@ -37,13 +36,14 @@ def build_opencl_program(
     halves: Fitting | None = None,
     tuning: Chooser | None = None,
     preprocessing: Preprocessing | None = None,
+    head: Head | None = None,
 ) -> Program:
     """With `halves`, it stores as float16 all that fits. No GPU need be present: `load` checks the kernels."""
     graph, half = lower_graph(model.module, preprocessing), halves is not None
     if halves:
         store_images_as_halves(graph, halves)
     choices = tuning(graph, gpu) if tuning else [likeliest(node, gpu) for node in graph.nodes]
-    return assemble(graph, plan_steps(graph, gpu, choices, half), target, gpu, half).finish(model)
+    return assemble(graph, plan_steps(graph, gpu, choices, half), target, gpu, half).finish(model, head)
 
 
 @dataclass(frozen=True)
@@ -157,6 +157,6 @@ def assemble(graph: Graph, plan: list[Planned], target: Target, gpu: Gpu, half: 
                 image=StepImage.of(graph, node, kernel.values, pitch(node.output)) if leaves_image else None,
             )  # fmt: skip
         assembly.steps.append(step)
-    precision, assembly.tolerance = ("fp16", HALF_TOLERANCE) if half else ("fp32", None)
+    precision = "fp16" if half else "fp32"
     assembly.device = DeviceCode(gpu.name, precision, generate(functions.by_symbol), bytes(device.weights), device.size)
     return assembly

@@ -1,0 +1,26 @@
+"""A task in C's terms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..manifest import TASKS, Preprocessing
+from .native import ffi, lib
+
+KINDS = {"classify": lib.EDGERT_CLASSIFY, "embed": lib.EDGERT_EMBED, "detect": lib.EDGERT_DETECT}
+
+
+def native_task(task: str | None, preprocessing: Preprocessing, **fields: Any) -> Any:
+    """An `edgert_task`, with `fields` beside those that the preprocessing gives."""
+    described = {
+        "kind": KINDS[TASKS[task]] if task else lib.EDGERT_NO_TASK,
+        "width": preprocessing.width,
+        "height": preprocessing.height,
+        "crop_fraction": preprocessing.crop_fraction or 0,
+        "bicubic": preprocessing.interpolation == "bicubic",
+        "mean": preprocessing.mean,
+        "std": preprocessing.std,
+        "color": getattr(lib, f"EDGERT_{preprocessing.color.upper()}"),
+        "channels_first": preprocessing.layout == "nchw",
+    }
+    return ffi.new("edgert_task *", described | fields)

@@ -1,0 +1,91 @@
+"""The kernel of a task's head. It is scalar, because it touches each output once, and few of a detector's at all.
+
+Its arguments are the head's sources, its answers and, for a detector, the threshold.
+"""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+
+from edgert.manifest import Tensor
+
+from ...tasks.heads import CANDIDATE, BoxHead, Head, Source, VectorHead
+from . import tir
+from .llvm import KernelModule
+from .tir import Expr, Pointer, T
+
+Load = Callable[[Source, Expr], Expr]
+
+_MATHS = SimpleNamespace(
+    exp=lambda x: T.call_llvm_pure_intrin(str(x.ty), "llvm.exp", x),
+    sqrt=lambda x: T.call_llvm_pure_intrin(str(x.ty), "llvm.sqrt", x),
+)
+
+
+def emit_head(head: Head, outputs: Sequence[Tensor], module: KernelModule) -> str:
+    def body(args: Expr, *_: Expr) -> None:
+        dtypes = [*(outputs[source.number].dtype for source in head.sources), *(each.dtype for each in head.tensors)]
+        pointers = [module.argument(args, number, dtype) for number, dtype in enumerate(dtypes)]
+        sources, answers = dict(zip(head.sources, pointers, strict=False)), pointers[len(head.sources) :]
+
+        def load(source: Source, index: Expr) -> Expr:
+            (scale, zero), value = source.grid, sources[source].load(index).astype("float32")
+            return value if source.grid == (1, 0) else (value - float(zero)) * float(scale)
+
+        if isinstance(head, BoxHead):
+            _candidates(head, load, module.argument(args, len(pointers)).load(), *answers)
+        elif head.task == "embed":
+            _unit_vector(head, load, *answers)
+        else:
+            _probabilities(head, load, *answers)
+
+    return module.kernel(f"f32_head_{head.task}", body)
+
+
+def _probabilities(head: VectorHead, load: Load, result: Pointer) -> None:
+    if not head.logits:
+        with tir.loop(0, head.size) as index:
+            result.store(index, load(head.source, index))
+        return
+    if head.size == 1:
+        result.store(0, 1.0 / (1.0 + _MATHS.exp(-load(head.source, 0))))
+        return
+    largest, total = tir.Registers(1, "float32"), tir.Registers(1, "float64")
+    largest[0], total[0] = load(head.source, 0), T.float64(0)
+    with tir.loop(1, head.size) as index:
+        largest[0] = tir.maximum(largest[0], load(head.source, index))
+    with tir.loop(0, head.size) as index:
+        weight = tir.bind(_MATHS.exp(load(head.source, index) - largest[0]))
+        result.store(index, weight)
+        total[0] += weight.astype("float64")
+    with tir.loop(0, head.size) as index:
+        result.store(index, result.load(index) / total[0].astype("float32"))
+
+
+def _unit_vector(head: VectorHead, load: Load, result: Pointer, length: Pointer) -> None:
+    squares = tir.Registers(1, "float64")  # in which no float's square overflows or vanishes
+    squares[0] = T.float64(0)
+    with tir.loop(0, head.size) as index:
+        value = tir.bind(load(head.source, index).astype("float64"))
+        squares[0] += value * value
+    norm = tir.bind(_MATHS.sqrt(squares[0]))
+    length.store(0, norm.astype("float32"))
+    inverse = tir.bind(T.Select(norm > T.float64(0), T.float64(1) / norm, T.float64(1)))
+    with tir.loop(0, head.size) as index:
+        result.store(index, (load(head.source, index).astype("float64") * inverse).astype("float32"))
+
+
+def _candidates(head: BoxHead, load: Load, threshold: Expr, rows: Pointer, total: Pointer) -> None:
+    count = tir.Registers(1, "int32")
+    count[0] = T.int32(0)
+    for level in head.levels:
+        with T.serial(0, level.rows * level.columns) as index:
+            row, column = tir.divide(index, level.columns)
+            cell = T.Cast("float32", column), T.Cast("float32", row)
+            for number in range(head.family.anchors):
+                at = level.anchor(load, index, cell, number, _MATHS)
+                score = tir.bind(head.family.score(at))
+                with tir.when(score >= threshold):
+                    for place, value in enumerate([score, *head.family.points(at)]):
+                        rows.store(count[0] * CANDIDATE + place, value)
+                    count[0] += 1
+    total.store(0, count[0])

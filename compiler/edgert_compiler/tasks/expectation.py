@@ -1,0 +1,61 @@
+"""What a board must reproduce of a bundle's samples, and how closely."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .heads import BoxHead, Head
+from .sample import Sample
+
+LOAD_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Each value may be off by `tolerance` times its scale."""
+
+    samples: Sequence[Sample]  # a head's answers follow the model's outputs
+    scales: Sequence[np.ndarray]  # for each of those; it broadcasts to that output, and varies along one axis at most
+    tolerance: float = LOAD_TOLERANCE
+
+
+def expect(samples: Sequence[Sample], tolerance: float = LOAD_TOLERANCE, head: Head | None = None) -> Expectation:
+    results = list(zip(*(sample.outputs for sample in samples), strict=True))
+    is_float = [each[0].dtype.kind == "f" for each in results]
+    largest = {kind: _largest([x for x, its in zip(results, is_float) if its == kind]) for kind in set(is_float)}
+    scales = [np.array(largest[kind]) for kind in is_float]
+    if head:
+        scales += _answer_scales(head, samples, [tolerance * scale for scale in scales], tolerance)
+        samples = [replace(sample, outputs=[*sample.outputs, *head.answers(sample.outputs)]) for sample in samples]
+    return Expectation(samples, scales, tolerance)
+
+
+def _largest(outputs: Sequence[Sequence[np.ndarray]]) -> float:
+    values = [np.abs(x[np.isfinite(x)].astype(float)).max(initial=0) for each in outputs for x in each]
+    return float(max(values)) or 1.0
+
+
+def _answer_scales(
+    head: Head, samples: Sequence[Sample], allowed: Sequence[np.ndarray], tolerance: float
+) -> list[np.ndarray]:
+    """An answer's own size, or as far as the errors allowed in the outputs can move it, if that is more."""
+    dice, scales = np.random.RandomState(0), [np.array(0.0)] * len(head.tensors)
+    for sample in samples:
+        answers = head.answers(sample.outputs)
+        signs = [dice.choice((-1.0, 1.0), x.shape) for x in sample.outputs]
+        for direction in [1.0] * len(signs), signs, [-sign for sign in signs]:
+            moved = head.answers([x + d * by for x, d, by in zip(sample.outputs, direction, allowed, strict=True)])
+            for number, (answer, other) in enumerate(zip(answers, moved, strict=True)):
+                sizes = np.nan_to_num(np.fmax(np.abs(answer), 2 * np.abs(other - answer) / tolerance), posinf=0)
+                scales[number] = np.maximum(scales[number], sizes.max(0, keepdims=True))
+    if isinstance(head, BoxHead):
+        scales[1] = np.array(0.5 / tolerance)  # the count is exact
+    return [np.where(scale > 0, scale, 1.0) for scale in scales]
+
+
+def columns_of(scale: np.ndarray, shape: Sequence[int]) -> tuple[int, int]:
+    """How many columns a scale has, and how many neighbouring values of a tensor lie in each."""
+    axis = int(np.argmax(scale.shape)) - scale.ndim if scale.size > 1 else None
+    return (1, math.prod(shape) or 1) if axis is None else (scale.size, math.prod(shape[axis:][1:]))

@@ -1,0 +1,126 @@
+"""A head turns a model's outputs into its task's answers. These are its parameters, and its result by NumPy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgert.manifest import Tensor
+
+from .detectors import Anchor, Family
+
+CANDIDATE = 15  # values in a row: the score, and then `Family.points`
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of the model's outputs, of which a head reads the part for the batch's first picture."""
+
+    number: int
+    grid: tuple[float, int]  # a value stands for (value - zero) * scale
+
+    def real(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        scale, zero = self.grid
+        return (outputs[self.number].astype(float).ravel() - zero) * scale
+
+
+@dataclass(frozen=True)
+class VectorHead:
+    task: str  # "classify" or "embed"
+    source: Source
+    size: int
+    logits: bool = False  # a classifier's values are not yet probabilities
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source]
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        if self.task == "classify":
+            return (Tensor("probabilities", (self.size,), "float32"),)
+        return Tensor("embedding", (self.size,), "float32"), Tensor("length", (1,), "float32")
+
+    def vector(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self.source.real(outputs)[: self.size]
+
+    def answers(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        vector = self.vector(outputs)
+        if self.task == "embed":
+            length = np.linalg.norm(vector, keepdims=True)
+            return [vector / (length[0] or 1), length]
+        if not self.logits:
+            return [vector]
+        if self.size == 1:  # a yes-or-no classifier, for which softmax would always say 1
+            return [0.5 + 0.5 * np.tanh(vector / 2)]
+        weights = np.exp(vector - vector.max())
+        return [weights / weights.sum()]
+
+
+@dataclass(frozen=True)
+class Field:
+    """Where one role's values lie in an output, as strides in elements."""
+
+    source: Source
+    cell: int
+    anchor: int
+    value: int
+
+
+@dataclass(frozen=True)
+class Level:
+    """The outputs for one stride."""
+
+    stride: int
+    rows: int
+    columns: int
+    fields: dict[str, Field]
+
+    def anchor(self, load: Callable[[Source, Any], Any], index: Any, cell: Any, number: int, maths: Any) -> Anchor:
+        """That of the cell with this `index`, column and row."""
+
+        def read(role: str, value: int) -> Any:
+            field = self.fields[role]
+            return load(field.source, index * field.cell + (number * field.anchor + value * field.value))
+
+        return Anchor(read, cell, self.stride, number, maths)
+
+
+@dataclass(frozen=True)
+class BoxHead:
+    """Lists the anchors that reach a threshold. The runtime suppresses them, over all of a frame's runs."""
+
+    task: str
+    family: Family
+    levels: tuple[Level, ...]
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(field.source for level in self.levels for field in level.fields.values()))
+
+    @property
+    def size(self) -> int:
+        return sum(level.rows * level.columns * self.family.anchors for level in self.levels)
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return Tensor("candidates", (self.size, CANDIDATE), "float32"), Tensor("count", (1,), "int32")
+
+    def answers(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """With no threshold, as the check runs it."""
+        real, rows = {source: source.real(outputs) for source in self.sources}, []
+        for level in self.levels:
+            index = np.arange(level.rows * level.columns)
+            cell = np.divmod(index, level.columns)[::-1]
+            anchors = (
+                level.anchor(lambda source, at: real[source][at], index, cell, number, np)
+                for number in range(self.family.anchors)
+            )
+            with np.errstate(all="ignore"):
+                values = [[self.family.score(at), *self.family.points(at)] for at in anchors]
+            rows.append(np.transpose(values, (2, 0, 1)).reshape(-1, CANDIDATE))
+        return [np.concatenate(rows), np.array([self.size])]
+
+
+type Head = VectorHead | BoxHead

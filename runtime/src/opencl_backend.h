@@ -1,0 +1,9 @@
+/* A plan's steps on an OpenCL device. */
+#pragma once
+
+#include "backend.h"
+
+extern const backend_functions edgert_opencl_backend;
+
+/* Copies the argument that holds a step's result. */
+edgert_status edgert_opencl_fetch(backend *self, uint32_t step, void *bytes, edgert_error *error);
