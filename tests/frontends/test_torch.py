@@ -88,6 +88,27 @@ def test_resizing_pooling_and_heads(tmp_path):
     assert_each_agrees(run_imported(import_model(export(net, x, tmp_path)), [x]), eager(net, x), net(torch.tensor(x)))
 
 
+def test_every_variance_is_right_on_a_dark_frame(tmp_path):
+    def outputs(x, **norms):
+        return {name: norm(x) for name, norm in norms.items()} | {
+            "variance": x.var((2, 3)),
+            "deviation": x.std(1, keepdim=True),
+            "biased": x.std((1, 3), correction=0),
+        }
+
+    norms = {"group": nn.GroupNorm(2, 8), "bare": nn.GroupNorm(1, 8, affine=False), "rms": nn.RMSNorm(10)}
+    norms |= {"instance": nn.InstanceNorm2d(8, affine=True), "layer": nn.LayerNorm(10), "map": nn.LayerNorm((9, 10))}
+    net, x = (
+        Lambda(outputs, batch=nn.BatchNorm2d(8, track_running_stats=False), **norms),
+        1000 + noise(2, 8, 9, 10) / 99,
+    )
+    torch.manual_seed(0)
+    for parameter in net.parameters():
+        nn.init.normal_(parameter)
+    actual = run_imported(import_model(export(net.eval(), x, tmp_path)), [x])
+    assert_each_agrees(actual, eager(net.double(), x.astype(float)), net(torch.tensor(x).double()))
+
+
 def test_free_sizes_are_asked_for_and_fixed_ones_explained(tmp_path):
     net, x, auto = nn.Conv2d(3, 4, 3).eval(), noise(1, 3, 9, 11), torch.export.Dim.AUTO
     path = export(net, noise(2, 3, 8, 10), tmp_path, dynamic_shapes=[{0: auto, 2: auto, 3: auto}])

@@ -8,6 +8,7 @@ from tvm import relax
 
 from . import onnx_quantised, onnx_windows
 from .folding import constant, shape_of
+from .normalising import inverse_root, moments, normalise, over, over_groups, per_channel, scaled
 from .onnx_resize import resize
 from .onnx_windows import Attributes, Converter, padded
 
@@ -131,18 +132,34 @@ def _swish(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attribute
     return relax.op.multiply(x, relax.op.sigmoid(gate))
 
 
-def _normalization(centred: bool) -> Converter:
-    def convert(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
-        x, scale, bias = padded(inputs, 3)
-        op, axes = relax.op, list(range(x.ty.ndim))[attributes.get("axis", -1) :]
-        epsilon = relax.const(attributes.get("epsilon", 1e-5), str(x.ty.dtype))
-        mean = builder.emit(op.mean(x, axes, keepdims=True))
-        x = builder.emit(op.subtract(x, mean)) if centred else x
-        inverse = builder.emit(op.rsqrt(op.add(op.mean(op.multiply(x, x), axes, keepdims=True), epsilon)))
-        y = op.multiply(op.multiply(x, inverse), scale)
-        return relax.Tuple([y if bias is None else op.add(y, bias), mean, inverse])
+def _last_axes(x: relax.Expr, attributes: Attributes) -> range:
+    return range(x.ty.ndim)[attributes.get("axis", -1) :]
 
-    return convert
+
+def _layer_normalization(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    x, scale, bias = padded(inputs, 3)
+    return normalise(builder, x, over(_last_axes(x, attributes)), attributes.get("epsilon", 1e-5), scale, bias)
+
+
+def _rms_normalization(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    x, scale = inputs
+    power = builder.emit(over(_last_axes(x, attributes))(relax.op.mean, relax.op.square(x)))
+    return scaled(relax.op.multiply(x, inverse_root(builder, power, attributes.get("epsilon", 1e-5))), scale, None)
+
+
+def _group_normalization(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    """InstanceNormalization has a group for each channel. Before opset 21, a group had one scale and one bias."""
+    (x, *vectors), shape = inputs, shape_of(inputs[0])
+    groups = attributes.get("num_groups", shape[1])
+    if shape_of(vectors[0]) == (groups,):
+        vectors = [_select(vector, 0, np.arange(groups).repeat(shape[1] // groups), groups) for vector in vectors]
+    return normalise(builder, x, over_groups(shape, groups), attributes.get("epsilon", 1e-5), *per_channel(x, *vectors))
+
+
+def _mean_variance_normalization(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    (x,), op = inputs, relax.op
+    deviations, _, variance = moments(builder, x, over(attributes.get("axes", (0, 2, 3)) or range(x.ty.ndim)))
+    return op.divide(deviations, op.add(op.sqrt(variance), relax.const(attributes.get("epsilon", 1e-9), x.ty.dtype)))
 
 
 def _space_to_depth(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
@@ -174,15 +191,18 @@ CONVERTERS: dict[str, Converter] = {
     "ConvTranspose": onnx_windows.transposed_convolution,
     "Dropout": _dropout,
     "Gather": _gather,
-    "LayerNormalization": _normalization(centred=True),
+    "GroupNormalization": _group_normalization,
+    "InstanceNormalization": _group_normalization,
+    "LayerNormalization": _layer_normalization,
     "LpNormalization": _lp_normalization,
     "Max": _variadic(relax.op.maximum),
     "MaxPool": onnx_windows.max_pool,
     "Mean": _mean,
+    "MeanVarianceNormalization": _mean_variance_normalization,
     "Min": _variadic(relax.op.minimum),
     "Pad": _pad,
     "Pow": _power,
-    "RMSNormalization": _normalization(centred=False),
+    "RMSNormalization": _rms_normalization,
     "Reshape": _reshape,
     "Resize": resize,
     "Slice": _slice,
@@ -195,7 +215,7 @@ CONVERTERS: dict[str, Converter] = {
 _LEFT_TO_TVM = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Cast CastLike Ceil Concat Cos Cosh DepthToSpace Div
     Einsum Elu Equal Erf Exp Expand Flatten Floor GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
-    Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Hardmax Identity InstanceNormalization
+    Greater GreaterOrEqual GridSample HardSigmoid HardSwish Hardmax Identity
     IsNaN LRN LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Mish Mul Neg Not Or PRelu Reciprocal ReduceL1 ReduceL2
     ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round Selu
     Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Split Sqrt Squeeze Sub Tan Tanh ThresholdedRelu

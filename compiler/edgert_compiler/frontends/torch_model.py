@@ -1,5 +1,6 @@
 """Imports a torch.export program through TVM's importer, with PyTorch as its oracle."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from .imported import (
     file_digest,
     unsupported,
 )
+from .normalising import moments, normalise, over, over_groups, per_channel
 from .onnx_resize import resize
 from .onnx_windows import average_pool, max_pool
 
@@ -48,7 +50,7 @@ def _pair(values: Sequence[int]) -> list[int]:
 
 
 class _Importer(ExportedProgramImporter):
-    """Sends resizing and pooling, which TVM's converters get wrong in places, through the ONNX converters."""
+    """Replaces the converters that TVM gets wrong in places."""
 
     def create_convert_map(self) -> dict[str, Callable[[Any], Any]]:
         mended = {
@@ -56,6 +58,11 @@ class _Importer(ExportedProgramImporter):
             "upsample_bilinear2d.vec": self.upsample,
             "avg_pool2d.default": self.pool,
             "max_pool2d.default": self.pool,
+            "native_layer_norm.default": self.layer_norm,
+            "native_group_norm.default": self.channel_norm,
+            "_native_batch_norm_legit.no_stats": self.channel_norm,
+            "var.correction": self.variance,
+            "std.correction": lambda node: self.block_builder.emit(relax.op.sqrt(self.variance(node))),
         }
         return {name: self.reporting(convert) for name, convert in (super().create_convert_map() | mended).items()}
 
@@ -68,6 +75,34 @@ class _Importer(ExportedProgramImporter):
                 raise failed_node(str(node.target), node.name, shapes, error) from error
 
         return converted
+
+    def operands(self, node: Any) -> dict[str, Any]:
+        return {name: self._retrieve_args(value) for name, value in _arguments(node).items()}
+
+    def layer_norm(self, node: Any) -> relax.Expr:
+        given = self.operands(node)
+        axes = over(range(-len(given["normalized_shape"]), 0))
+        return normalise(self.block_builder, given["input"], axes, given["eps"], given["weight"], given["bias"])
+
+    def channel_norm(self, node: Any) -> relax.Expr:
+        """An instance norm arrives as a batch norm of one picture."""
+        given = self.operands(node)
+        x, shape = given["input"], shape_of(given["input"])
+        if "group" in given or shape[0] == 1:
+            reduction = over_groups(shape, given.get("group", shape[1]))
+        else:
+            reduction = over([0, *range(2, len(shape))])
+        vectors = per_channel(x, given["weight"], given["bias"])
+        return normalise(self.block_builder, x, reduction, given["eps"], *vectors)
+
+    def variance(self, node: Any) -> relax.Expr:
+        given = self.operands(node)
+        x, shape = given["self"], shape_of(given["self"])
+        axes, correction = given["dim"] or range(len(shape)), 1 if given["correction"] is None else given["correction"]
+        count = math.prod(shape[axis] for axis in axes)
+        share = relax.const(count / (count - correction) if count > correction else math.nan, str(x.ty.dtype))
+        variance = relax.op.multiply(moments(self.block_builder, x, over(axes))[2], share)
+        return self.block_builder.emit(relax.op.reshape(variance, list(_example(node).shape)))
 
     def upsample(self, node: Any) -> relax.Expr:
         given, x = _arguments(node), self.env[node.args[0]]

@@ -16,6 +16,7 @@ class Call:
     shapes: list[tuple[int, ...]]  # of the results
     dtype: str  # of the first
     generic: Callable[[], Any]  # lowers the call through TOPI
+    exact: bool  # its last bit shows
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,6 +7,8 @@ from .elementwise import apply
 from .nodes import RESULT, Formula, Map, MatMul, Reduce, Value
 from .views import CHANNELS, NHWC, Axes, Builder, Laid, View, contents
 
+LONGEST_SUM = 4096  # terms: a longer run of float32 additions is left to the generic path, which adds in float64
+
 
 def _with_channels_at(call: Call, dimensions: Sequence[int] | None) -> tuple[Value, Axes] | None:
     """The first argument as an image whose channels are the one dimension given, if that needs no transpose."""
@@ -27,15 +29,15 @@ def _mapped(builder: Builder, image: Value, formula: Formula) -> Value:
     return builder.add(Map(), [image], image.shape, formula)
 
 
-def _mean(builder: Builder, image: Value) -> Value:
-    return _reduced(builder, image, then=apply("multiply", RESULT, 1 / image.shape[CHANNELS]))
-
-
 def lower_reduction(call: Call) -> Lowered:
     if not (found := _with_channels_at(call, call.attributes.axis)):
         return None
     (image, axes), builder = found, call.builder
-    result = _mean(builder, image) if call.name == "mean" else _reduced(builder, image, call.name == "max")
+    depth = image.shape[CHANNELS]
+    if depth > LONGEST_SUM and call.name != "max":
+        return None
+    then = apply("multiply", RESULT, 1 / depth) if call.name == "mean" else RESULT
+    result = _reduced(builder, image, call.name == "max", then)
     return Laid(result, axes if call.attributes.keepdims else tuple(axis for axis in axes if axis != CHANNELS))
 
 
@@ -50,18 +52,6 @@ def _softmax(call: Call) -> Lowered:
     return Laid(_mapped(builder, powers, apply("multiply", RESULT, share)), axes)
 
 
-def _layer_norm(call: Call) -> Lowered:
-    attributes, builder, (gamma, beta) = call.attributes, call.builder, map(contents, call.arguments[1:])
-    if gamma is None or beta is None or not (found := _with_channels_at(call, attributes.axes)):
-        return None
-    image, axes = found
-    centred = _mapped(builder, image, apply("subtract", RESULT, _mean(builder, image)))
-    variance = _mean(builder, _mapped(builder, centred, apply("multiply", RESULT, RESULT)))
-    inverse = _mapped(builder, variance, apply("divide", 1, apply("sqrt", apply("add", RESULT, attributes.epsilon))))
-    normal = apply("multiply", apply("multiply", RESULT, inverse), gamma if attributes.scale else 1)
-    return Laid(_mapped(builder, centred, apply("add", normal, beta if attributes.center else 0)), axes)
-
-
 def lower_product(call: Call) -> Lowered:
     """Of two stacks of matrices. Each matrix is one row of an image."""
     views: list[View] = call.arguments
@@ -72,4 +62,4 @@ def lower_product(call: Call) -> Lowered:
     return Laid(call.builder.add(MatMul(), [left, right], (*left.shape[:CHANNELS], call.shape[-1])), NHWC[-rank:])
 
 
-HANDLERS: dict[str, Handler] = {"sum": lower_reduction, "nn.softmax": _softmax, "nn.layer_norm": _layer_norm}
+HANDLERS: dict[str, Handler] = {"sum": lower_reduction, "nn.softmax": _softmax}

@@ -11,8 +11,10 @@ from .spatial import image_axes, window
 from .views import BATCH, CHANNELS, NHWC, Laid, Moved, View, contents, steps_of
 
 
-def _conv(weights: Array, rows: Axis | None = None, columns: Axis | None = None, groups: int = 1) -> Conv:
-    return Conv(weights, np.zeros(len(weights), np.float32), rows or Axis(), columns or Axis(), groups)
+def _conv(call: Call, weights: Array, rows: Axis | None = None, columns: Axis | None = None, groups: int = 1) -> Conv:
+    return Conv(
+        weights, np.zeros(len(weights), np.float32), rows or Axis(), columns or Axis(), groups, exact=call.exact
+    )
 
 
 def _with_scales(conv: Conv, weights: View, output_axis: int) -> Conv:
@@ -44,7 +46,7 @@ def _convolution(call: Call) -> Lowered:
         source, top, left = call.builder.zero_padded[source]
         rows, columns = replace(rows, before=rows.before + top), replace(columns, before=columns.before + left)
     shape = [call.shape[axes.index(axis)] for axis in NHWC]
-    conv = _conv(weights, rows, columns, attributes.groups)
+    conv = _conv(call, weights, rows, columns, attributes.groups)
     conv = _with_scales(conv, call.arguments[1], attributes.kernel_layout.index("O"))
     return Laid(call.builder.add(conv, [source], shape), axes)
 
@@ -67,7 +69,7 @@ def _transposed_convolution(call: Call) -> Lowered:
     phases = phases.transpose(2, 4, 0, 1, 3, 5).reshape(-1, tall, wide, depth)
     y, y_phase = np.divmod(np.arange(height) + rows.before, rows.stride)
     x, x_phase = np.divmod(np.arange(width) + columns.before, columns.stride)
-    conv = _conv(phases, Axis(tall, before=tall - 1 - int(y[0])), Axis(wide, before=wide - 1 - int(x[0])))
+    conv = _conv(call, phases, Axis(tall, before=tall - 1 - int(y[0])), Axis(wide, before=wide - 1 - int(x[0])))
     y, x = y - y[0], x - x[0]
     source = call.builder.image(call.arguments[0], axes)
     deep = call.builder.add(conv, [source], (batch, int(y[-1]) + 1, int(x[-1]) + 1, len(phases)))
@@ -85,11 +87,11 @@ def _matmul(call: Call) -> Lowered:
         # The window covers the whole image, and the weights take the order that the features would have been put in.
         batch, height, width, depth = view.image.shape
         weights = matrix[np.argsort(view.index[0])].T.reshape(-1, height, width, depth)
-        conv = _with_scales(_conv(weights, Axis(height), Axis(width)), call.arguments[1], 1)
+        conv = _with_scales(_conv(call, weights, Axis(height), Axis(width)), call.arguments[1], 1)
         return Laid(call.builder.add(conv, [view.image], (batch, 1, 1, len(weights))), (BATCH, CHANNELS))
     axes = view.axes if isinstance(view, Laid) and view.axes[-1] == CHANNELS else NHWC[-len(view.shape) :]
     source = call.builder.image(view, axes)
-    conv = _with_scales(_conv(matrix.T[:, None, None, :]), call.arguments[1], 1)
+    conv = _with_scales(_conv(call, matrix.T[:, None, None, :]), call.arguments[1], 1)
     return Laid(call.builder.add(conv, [source], (*source.shape[:CHANNELS], matrix.shape[1])), axes)
 
 

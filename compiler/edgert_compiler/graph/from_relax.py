@@ -13,12 +13,15 @@ from edgert.manifest import Preprocessing
 
 from . import channels, convolution, elementwise, movement, quantised, spatial
 from .call import Call, Handler
+from .exactness import ROUNDED_APART, last_bit_shows
 from .nodes import Generic, Graph, Node, Value, unsupported_operator
 from .passes import simplify
+from .sums import legalize_sum
 from .views import NCHW, NHWC, Builder, Laid, Moved, Plain, View, constant, contents, dtype_of
 
 _ANY_HANDLERS = {**movement.HANDLERS, **quantised.HANDLERS}
 _FLOAT_HANDLERS = {**channels.HANDLERS, **convolution.HANDLERS, **elementwise.HANDLERS, **spatial.HANDLERS}
+_LEGALIZERS = {"relax.sum": legalize_sum, "relax.mean": legalize_sum}
 
 
 def lower_graph(module: tvm.IRModule, picture: Preprocessing | None = None) -> Graph:
@@ -84,9 +87,10 @@ class _Walker:
 
     def function(self, function: Any, arguments: list[View]) -> Any:
         self._bound.update(zip(function.params, arguments, strict=True))
+        exact = last_bit_shows(function)
         for block in function.body.blocks:
             for binding in block.bindings:
-                self._bound[binding.var] = self._evaluate(binding.value)
+                self._bound[binding.var] = self._evaluate(binding.value, binding.var in exact)
         return self._evaluate(function.body.body)
 
     def copy(self, view: Plain) -> Plain:
@@ -96,7 +100,7 @@ class _Walker:
         copied: Plain = self._through_topi("copy", [view], lambda block, x: block.call_te(identity, *x))
         return copied
 
-    def _evaluate(self, expression: Any) -> Any:
+    def _evaluate(self, expression: Any, exact: bool = False) -> Any:
         if isinstance(expression, tvm.ir.Var):
             return self._bound[expression]
         if isinstance(expression, tvm.ir.GenericConst):
@@ -110,10 +114,10 @@ class _Walker:
         if isinstance(expression, relax.TupleGetItem):
             return self._evaluate(expression.tuple_value)[expression.index]
         if isinstance(expression, relax.Call) and isinstance(expression.op, tvm.ir.Op):
-            return self._call(expression)
+            return self._call(expression, exact)
         raise Error(f"The model uses control flow or a call that edgert cannot compile ({type(expression).__name__}).")
 
-    def _call(self, call: Any) -> Any:
+    def _call(self, call: Any, exact: bool) -> Any:
         name = call.op.name.removeprefix("relax.")
         if name == "call_tir":
             return self._call_tir(call)
@@ -126,10 +130,10 @@ class _Walker:
             return cast
         generic = functools.cache(lambda: self._legalize(name, call, views))
         handler = _handler(name, {*map(dtype_of, views), results[0].dtype})
-        if handler is None or any(0 in each.shape for each in [*views, *results]):
+        if handler is None or (exact and name in ROUNDED_APART) or any(0 in each.shape for each in [*views, *results]):
             return generic()
         shapes = [result.shape for result in results]
-        lowered = handler(Call(self._builder, name, arguments, call.attrs, shapes, results[0].dtype, generic))
+        lowered = handler(Call(self._builder, name, arguments, call.attrs, shapes, results[0].dtype, generic, exact))
         if lowered is None:
             return generic()
         return lowered if isinstance(call.ty, relax.TupleType) else next(_flatten(lowered))
@@ -173,7 +177,7 @@ class _Walker:
         with block.function("main", parameters):
             block.emit_func_output(block.emit(build(block, parameters)))
         try:
-            module = relax.transform.LegalizeOps()(block.get())
+            module = relax.transform.LegalizeOps(_LEGALIZERS)(block.get())
         except Exception as error:  # TOPI raises errors of every type
             raise unsupported_operator(f"{name} on {', '.join(sorted(set(map(dtype_of, views))))}") from error
         return _Walker(self._builder, module, name).function(module["main"], views)

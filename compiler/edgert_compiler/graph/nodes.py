@@ -113,6 +113,7 @@ class Conv:
     columns: Axis = Axis()
     groups: int = 1
     weight_scales: Array | None = None  # if the source model quantised the weights: each output channel's step
+    exact: bool = False  # its last bit shows, so its weights are neither scaled nor transformed
 
     @property
     def depthwise(self) -> bool:

@@ -37,6 +37,8 @@ def _fold_scales_and_shifts(graph: Graph) -> None:
             term = formula.arguments[-1]
             if formula.arguments[0] is not RESULT or not isinstance(term, np.ndarray) or not np.isfinite(term).all():
                 break
+            if conv.exact and conv.bias.any():  # the two would be added to each other first
+                break
             if formula.function == "add":
                 node.operation = replace(conv, bias=conv.bias + term)
             elif formula.function == "multiply" and conv.weight_scales is None:

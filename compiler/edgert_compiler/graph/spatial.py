@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .call import Call, Handler, Lowered
-from .channels import lower_reduction
+from .channels import LONGEST_SUM, lower_reduction
 from .nodes import Array, Axis, GlobalPool, Pool, Resample, Samples
 from .views import BATCH, CHANNELS, COLUMNS, NCHW, NHWC, ROWS, Axes, Laid, Plain
 
@@ -66,7 +66,7 @@ def _reduce(call: Call) -> Lowered:
     if len(view.shape) != 4 or call.attributes.axis is None:
         return None
     reduced = {int(axis) % 4 for axis in call.attributes.axis}
-    if reduced not in ({2, 3}, {1, 2}):
+    if reduced not in ({2, 3}, {1, 2}) or max(view.shape[axis] for axis in reduced) > LONGEST_SUM:
         return None
     axes = NCHW if reduced == {2, 3} else NHWC
     source = call.builder.image(view, axes)

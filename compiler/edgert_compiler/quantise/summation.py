@@ -8,6 +8,7 @@ HALF_RUN = 32  # the most products that are summed in half precision before they
 def suits_winograd(conv: Conv) -> bool:
     return (
         conv.groups == 1
+        and not conv.exact
         and conv.weights.shape[3] >= 8
         and all((axis.size, axis.stride, axis.dilation) == (3, 1, 1) for axis in (conv.rows, conv.columns))
     )

@@ -10,14 +10,15 @@ from ..common.tir import Expr, T, bind, lanes_of, splat, vector_type
 
 # 2**x on [-0.5, 0.5], highest power first: a least-squares fit at Chebyshev nodes, within 1e-7.
 _EXP2 = (1.3267e-3, 9.67546e-3, 5.550743e-2, 2.4022122e-1, 6.9314695e-1, 1.00000007)
-# Odd functions as x * P(x²) / Q(x²) up to a limit, past which they are ±1: minimax fits, within 4e-7 of each value.
+# Odd functions as x * P(x²) / Q(x²), clamped to ±1: minimax fits, within 4e-7 of each value. Each is well past 1 at its
+# limit, because GELU multiplies whatever is missing by x.
 _ERF = (
-    3.92,
+    4.2,
     (2.0501007e-6, 2.848812e-4, 3.7655475e-3, 5.2748512e-2, 0.19040484, 1.1283791),
     (3.8091773e-5, 1.1625187e-3, 1.4969079e-2, 0.11410844, 0.50207464, 1.0),
 )
 _TANH = (
-    8.7,
+    9.8,
     (1.3897896e-8, 2.0994037e-5, 3.518757e-3, 0.13400478, 1.0),
     (7.9966396e-7, 3.3236688e-4, 2.5964944e-2, 0.46733798, 1.0),
 )
@@ -77,7 +78,8 @@ class VectorMath(Math):
             series = _polynomial(_EXP2, fraction)
             raised = _avx512("scalef", series, power - fraction, power, every_lane, current_rounding)
             return self._over(value, raised + splat(1, lanes))
-        return self._over(value, bind(multiply_add(*self._power_of_two(power, -120, 120), splat(1, lanes))))
+        # 2**128 is infinity, which shuts the gate on the largest of values.
+        return self._over(value, bind(multiply_add(*self._power_of_two(power, -120, 128), splat(1, lanes))))
 
     def _clamp(self, x: Expr, low: float, high: float) -> Expr:
         return bind(self.minimum(bind(self.maximum(bind(x), splat(low, lanes_of(x)))), splat(high, lanes_of(x))))
