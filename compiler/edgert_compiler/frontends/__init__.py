@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgert.errors import Error
 
+from .failures import import_at
 from .formats import model_format
 from .imported import ImportedModel, Shapes
 
@@ -22,7 +23,7 @@ def import_model(
 ) -> ImportedModel:
     """Imports a model at fixed input `shapes`, cut at the tensors named in `outputs`. `epoch` is MXNet's."""
     try:
-        return _import(Path(path), shapes, outputs, epoch)
+        return import_at(shapes, lambda shapes: _import(Path(path), shapes, outputs, epoch))
     except OSError as error:
         raise Error(f"Cannot read {error.filename or path}: {error.strerror}.") from error
 

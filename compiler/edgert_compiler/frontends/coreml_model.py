@@ -16,13 +16,13 @@ from edgert.manifest import Preprocessing
 from edgert_models.onnx_builder import OnnxBuilder
 
 from .coreml_layers import CONVERTERS
+from .failures import converting
 from .imported import (
     ImportedModel,
     Shapes,
     Stated,
     check_output_names,
     choose_shapes,
-    failed_node,
     file_digest,
     needed,
     unsupported,
@@ -110,12 +110,9 @@ def import_coreml(path: Path, shapes: Shapes | None, outputs: Sequence[str] | No
                 raise Error(f"{path} subtracts a mean picture of its own size, so it cannot take another --shape.")
             values[name] = graph.node("Sub", name, np.reshape(step.meanImage.meanImage, shape[1:]))
     for layer in layers:
-        kind, inputs = layer.WhichOneof("layer"), []
-        try:
-            inputs = [values[name] for name in layer.input]
-            result = CONVERTERS[kind](graph, inputs, getattr(layer, kind))
-        except Exception as error:  # a field may hold anything
-            raise failed_node(kind, layer.name, map(graph.shape, inputs), error) from error
+        kind = layer.WhichOneof("layer")
+        with converting(kind, layer.name, (graph.shape(values[name]) for name in layer.input if name in values)):
+            result = CONVERTERS[kind](graph, [values[name] for name in layer.input], getattr(layer, kind))
         values[layer.output[0]] = graph.rename(result, layer.output[0])
     results = [values[name] for name in outputs]
     if stated.task and len(graph.shape(results[0])) > 2:

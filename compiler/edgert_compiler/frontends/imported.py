@@ -134,15 +134,6 @@ def check_output_names(wanted: Sequence[str], known: Sequence[str]) -> None:
             raise Error(f"The model has no tensor named {name!r} to cut at. Try one of: {', '.join(near)}.")
 
 
-def failed_node(operator: str, name: str, shapes: Iterable[Sequence[int]], error: Exception) -> Error:
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-    inputs = ", ".join(spell(shape) or "a scalar" for shape in shapes)
-    return Error(
-        f"The {operator} node {name!r}, with inputs of {inputs}, cannot be compiled: {reason}. "
-        "Check --shape if you gave it, or cut the model earlier with --cut NAME."
-    )
-
-
 def needed[Node](nodes: Sequence[Node], outputs: Iterable[Any], ends: Callable[[Node], Ends]) -> list[Node]:
     """The nodes that the outputs depend on. `ends` gives what a node reads and what it writes."""
     wanted, kept = set(outputs), []

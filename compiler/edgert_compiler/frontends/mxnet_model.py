@@ -11,13 +11,13 @@ import onnx
 from edgert.errors import Error
 from edgert_models.onnx_builder import OnnxBuilder
 
+from .failures import converting
 from .imported import (
     ImportedModel,
     Shape,
     Shapes,
     check_output_names,
     choose_shapes,
-    failed_node,
     file_digest,
     needed,
     unsupported,
@@ -86,8 +86,6 @@ def _to_onnx(
             values[number] = graph.input(node.name, shapes[node.name]) if node.name in shapes else params[node.name]
             continue
         inputs = [values[source] for source in node.inputs]
-        try:
+        with converting(node.operator, node.name, map(graph.shape, inputs)):
             values[number] = graph.rename(CONVERTERS[node.operator](graph, inputs, node.attributes), node.name)
-        except Exception as error:  # an attribute may hold anything
-            raise failed_node(node.operator, node.name, map(graph.shape, inputs), error) from error
     return graph.finish(*(str(values[head]) for head in heads))

@@ -13,8 +13,9 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, onnx_input
 
 from edgert.errors import Error
 
+from .failures import converting
 from .folding import constant, fold_constants, shape_of
-from .imported import Layer, failed_node, unsupported
+from .imported import Layer, unsupported
 from .onnx_graph import node_label, reads, standard_opset
 from .onnx_operators import CONVERTERS, DTYPES, SHAPE_INPUTS, SUPPORTED
 
@@ -78,15 +79,10 @@ class _Walk:
     def graph(self, graph: onnx.GraphProto) -> None:
         self.values |= {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         for node in graph.node:
-            try:
+            with converting(node.op_type, node_label(node), (self.shape(name) for name in node.input if name)):
                 self.values |= {name: x for name, x in zip(node.output, self.node(node), strict=False) if name}
                 if missing := [name for name in node.output if name not in self.values]:
                     raise ValueError(f"its output {missing[0]!r} is not supported")
-            except Error:
-                raise
-            except Exception as error:  # TVM's converters and ONNX's evaluator raise errors of every type
-                shapes = [self.shape(name) for name in node.input if name]
-                raise failed_node(node.op_type, node_label(node), shapes, error) from error
 
     def shape(self, name: str) -> tuple[int, ...]:
         value: Any = self.values.get(name)
@@ -149,16 +145,11 @@ def to_relax(model: onnx.ModelProto) -> tuple[tvm.IRModule, list[Layer]]:
             raise Error(f"The input {value.name!r} is {dtype}. Export the model with a float32 or integer input.")
         parameters.append(relax.Var(f"input{number}", relax.TensorType([d.dim_value for d in tensor.shape.dim], dtype)))
         walk.values[value.name] = parameters[-1]
-    builder, failure = walk.builder, None
+    builder = walk.builder
     with builder.function("main", parameters):
         with builder.dataflow():
-            try:
-                walk.graph(model.graph)
-                results = [walk.expression(output.name) for output in model.graph.output]
-            except Error as error:  # A builder that is left with open blocks logs a warning.
-                failure, results = error, []
+            walk.graph(model.graph)
+            results = [walk.expression(output.name) for output in model.graph.output]
             result = builder.emit_output(results[0] if len(results) == 1 else relax.Tuple(results))
         builder.emit_func_output(result)
-    if failure:
-        raise failure
     return fold_constants(builder.get()), walk.layers

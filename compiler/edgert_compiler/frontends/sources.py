@@ -11,6 +11,7 @@ from edgert_models import MODELS, NamedModel, recognise
 from edgert_models.downloads import fetch
 
 from . import ImportedModel, import_model
+from .failures import import_at
 from .imported import Shapes, Stated
 from .mxnet_files import prefix_of
 
@@ -53,7 +54,7 @@ def _import_file(path: Path, shapes: Shapes | None, epoch: int | None, outputs: 
 def _import_named(named: NamedModel, file: Path, shapes: Shapes | None, outputs: Sequence[str] | None) -> ImportedModel:
     from .onnx_model import import_onnx
 
-    model = import_onnx(named.graph(file), shapes or named.shape, outputs)
+    model = import_at(shapes or named.shape, lambda shapes: import_onnx(named.graph(file), shapes, outputs))
     return _with_statement(model, named, whole=not outputs)
 
 

@@ -16,6 +16,7 @@ from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter, from_tf
 
 from edgert.errors import Error
 
+from .failures import converting
 from .folding import constant, fold_constants, shape_of
 from .imported import (
     ImportedModel,
@@ -24,7 +25,6 @@ from .imported import (
     Shapes,
     check_output_names,
     choose_shapes,
-    failed_node,
     file_digest,
     needed,
     unsupported,
@@ -58,12 +58,10 @@ class _Converter(OperatorConverter):
 
     def reporting(self, name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
         def converted(op: Any) -> Any:
-            try:
+            shapes = (self._get_tensor_shape_tuple(x) for x in self.get_input_tensors(op) if x.tensor_idx >= 0)
+            with converting(name, self.label(op), shapes):
                 result = self.bb.normalize(convert(op=op))
                 return result if isinstance(result, (relax.Var, relax.Tuple)) else self.bb.emit(result)
-            except Exception as error:  # TVM's converters raise errors of every type
-                shapes = [self._get_tensor_shape_tuple(x) for x in self.get_input_tensors(op) if x.tensor_idx >= 0]
-                raise failed_node(name, self.label(op), shapes, error) from error
 
         return converted
 

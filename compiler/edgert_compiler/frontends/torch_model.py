@@ -14,6 +14,7 @@ from tvm.relax.frontend.torch.exported_program_translator import ExportedProgram
 
 from edgert.errors import Error
 
+from .failures import converting
 from .folding import fold_constants, shape_of
 from .imported import (
     ImportedModel,
@@ -22,7 +23,6 @@ from .imported import (
     Shapes,
     check_output_names,
     choose_shapes,
-    failed_node,
     file_digest,
     unsupported,
 )
@@ -68,11 +68,9 @@ class _Importer(ExportedProgramImporter):
 
     def reporting(self, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def converted(node: Any) -> Any:
-            try:
+            shapes = (getattr(_example(source), "shape", ()) for source in node.all_input_nodes)
+            with converting(str(node.target), node.name, shapes):
                 return convert(node)
-            except Exception as error:  # TVM's converters raise errors of every type
-                shapes = [getattr(_example(source), "shape", ()) for source in node.all_input_nodes]
-                raise failed_node(str(node.target), node.name, shapes, error) from error
 
         return converted
 

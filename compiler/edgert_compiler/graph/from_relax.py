@@ -67,7 +67,7 @@ def _tensor_types(type_: Any) -> list[Any]:
 def _shape(type_: Any) -> tuple[int, ...]:
     sizes = getattr(getattr(type_, "shape", None), "values", None)
     if sizes is None or not all(isinstance(size, tvm.tirx.IntImm) for size in sizes):
-        raise Error(f"A tensor of the model has no fixed shape ({type_}). Give --shape, or cut the model before it.")
+        raise Error("A tensor of the model has no fixed shape. Give --shape, or cut the model before it.")
     return tuple(int(size) for size in sizes)
 
 
@@ -115,7 +115,7 @@ class _Walker:
             return self._evaluate(expression.tuple_value)[expression.index]
         if isinstance(expression, relax.Call) and isinstance(expression.op, tvm.ir.Op):
             return self._call(expression, exact)
-        raise Error(f"The model uses control flow or a call that edgert cannot compile ({type(expression).__name__}).")
+        raise Error("The model uses control flow, which edgert cannot compile. End it before that with --cut.")
 
     def _call(self, call: Any, exact: bool) -> Any:
         name = call.op.name.removeprefix("relax.")

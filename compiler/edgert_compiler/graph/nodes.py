@@ -215,6 +215,7 @@ class Generic:
 
 
 def unsupported_operator(name: str) -> Error:
+    name = name.rpartition(".")[2].replace("_", " ")  # without Relax's own prefixes
     return Error(f"The model uses the operator {name}, which edgert cannot compile. End it before that with --cut.")
 
 

@@ -8,6 +8,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
+from edgert.errors import Error
+
 from ...targets.cpus import VNNI, Core, Target
 from . import tir
 from .naming import Functions
@@ -90,4 +92,9 @@ class KernelModule:
         functions = {name: _as_written(function, self._prelude) for name, function in self._functions.by_symbol.items()}
         module = tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
         module = tirx.transform.BindTarget(self.llvm)(module)
-        return tvm.get_global_func("target.build.llvm")(module, self.llvm)
+        try:
+            return tvm.get_global_func("target.build.llvm")(module, self.llvm)
+        except tvm.error.InternalError as error:
+            raise Error(
+                "The model uses an operator on a type that edgert cannot compile. Cut it with --cut."
+            ) from error
