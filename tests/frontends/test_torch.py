@@ -1,6 +1,6 @@
 """torch.export programs, against the Python modules that they were exported from."""
 
-import warnings
+import zipfile
 
 import pytest
 
@@ -139,8 +139,9 @@ def test_unsupported_operators_are_listed(tmp_path):
 
 
 def test_torchscript_and_checkpoints_say_how_to_export(tmp_path):
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(nn.ReLU(), torch.zeros(1)).save(tmp_path / "script.pt")
+    with zipfile.ZipFile(tmp_path / "script.pt", "w") as archive:  # as torch.jit.save wrote it; PyTorch no longer can
+        for member in ("data.pkl", "constants.pkl", "code/__torch__.py"):
+            archive.writestr(f"script/{member}", "")
     torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "weights.pth")
     for name, cause in (("script.pt", "TorchScript"), ("weights.pth", "weights, not a graph")):
         with pytest.raises(edgert.Error, match=f"{cause}.*torch.export.export"):
