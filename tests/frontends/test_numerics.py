@@ -13,6 +13,7 @@ from edgert_compiler.graph.from_relax import lower_graph
 from edgert_compiler.graph.nodes import Generic
 from frontends.harness import loaded, noise, run_imported
 from gpu.conftest import pocl  # noqa: F401
+from kernels.harness import X86, compiled, run
 
 DEVICES = pytest.mark.parametrize("device", ["cpu", "opencl"])
 
@@ -47,7 +48,7 @@ def test_a_rounding_sees_the_bits_that_the_source_spells(device):
         "t1": "Neg(t0)", "ceil": "Ceil(t1)",
         "t2": "Transpose(t0)", "cast": "Cast<to=6>(t2)",
         "t3": "Add(t0, half)", "round": "Round(t3)",
-        "t4": "Mul(t0, n)", "equal": "Equal(t4, x)",
+        "t4": "Mul(t0, n)", "equal": "Equal(t4, x)", "t12": "Less(x, n)", "alike": "Equal(t12, equal)",
         "t5": "Mul(r, n)", "t6": "Mul(r, n)", "t7": "Sub(t5, t6)", "unfused": "Sign(t7)",
         "t8": "GlobalAveragePool(flat)", "mean": "Floor(t8)",
         "t9": "AveragePool<kernel_shape=[41,1], strides=[41,1]>(flat)", "pool": "Floor(t9)",
@@ -147,6 +148,15 @@ def test_activations_of_huge_inputs(device, shape):
             differs = ~np.isclose(actual, np.float32(function(np.float64(x))), 1e-5, 2e-6, equal_nan=True)
         wrong |= {name: x[differs]} if differs.any() else {}
     assert wrong == {}
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3" if X86 else "rpi4", "rpi3-32"])
+def test_gates_shut_on_huge_inputs_with_every_instruction_set(target, tmp_path):
+    lines = {"erf": "Gelu(x)", "tanh": 'Gelu<approximate="tanh">(x)', "t": "Sigmoid(x)", "silu": "Mul(x, t)"}
+    x = HUGE.reshape(2, 16)
+    bundle, *_ = compiled(import_onnx(model_of(lines, {"x": x})), target, tmp_path)
+    for y in run(bundle, target, [x]):
+        np.testing.assert_allclose(y[:, 7:], x[:, 7:].clip(0), 1e-6, 1e-30)
 
 
 def test_an_integer_mean_is_cut_toward_zero_and_never_overflows():

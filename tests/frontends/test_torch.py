@@ -80,6 +80,8 @@ def test_resizing_pooling_and_heads(tmp_path):
             "transposed": up(x),
             "dilated": dilated(x),
             "head": x.permute(0, 2, 3, 1).reshape(1, -1, 2).softmax(-1),
+            "masked": x * ((x > 0) * (x < 1) + (x < -1)),
+            "log of a sum": torch.logaddexp(x * 1000, x),
             "unit": F.normalize(x.flatten(1)),
         }
 

@@ -2,15 +2,23 @@
 
 import math
 
+import numpy as np
+import onnx
 import pytest
 
+import edgert
 from edgert_models.onnx_builder import OnnxBuilder
-from kernels.harness import SEEDS, compiled, imported, run
+from frontends.harness import loaded
+from kernels.harness import SEEDS, imported
 from kernels.layers import Cases
 from support import relative_difference
 
 
 class Moves(Cases):
+    def __init__(self, graph, seed):
+        super().__init__(graph, seed)
+        self.gathers = {}  # by the input of indices: the node, and the size of its axis
+
     def axis(self, x):
         return int(self.random.integers(len(self.graph.shape(x))))
 
@@ -62,10 +70,18 @@ class Moves(Cases):
     def convolve(self, x):
         return self.conv(x, 9) if len(self.graph.shape(x)) == 4 else self.graph.node("Abs", x)
 
+    def gather(self, x):
+        """By indices that are an input of the model."""
+        axis, name = self.axis(x), f"indices{self.graph.count()}"
+        indices = self.graph.node("Cast", self.graph.input(name, (self.pick(1, 3),)), to=onnx.TensorProto.INT64)
+        result = self.graph.node("Gather", x, indices, axis=axis)
+        self.gathers[name] = result, self.graph.shape(x)[axis]
+        return result
+
     def chain(self):
         sizes = (self.pick(1, 1, 2), *(self.pick(1, 2, 4, 6, 9) for _ in range(3)))
         x = self.conv(self.graph.input(f"x{self.graph.count()}", sizes), self.pick(1, 4, 12, 18))
-        moves = (self.transpose, self.reshape, self.slice, self.concat)
+        moves = (self.transpose, self.reshape, self.slice, self.concat, self.gather)
         work = (self.broadcast, self.reduce, self.softmax, self.linear, self.gram, self.convolve)
         for _ in range(6):
             x = self.pick(*moves, *moves[:2], *work)(x)
@@ -77,8 +93,26 @@ def test_any_arrangement_agrees(seed, tmp_path):
     graph = OnnxBuilder("moves")
     moves = Moves(graph, seed)
     source = imported(graph.finish(*(moves.chain() for _ in range(16))), tmp_path)
-    bundle, _, inputs, expected = compiled(source, "host", tmp_path, seed)
 
-    differences = [relative_difference([a], [b]) for a, b in zip(run(bundle, "host", inputs), expected)]
+    def drawn(values):
+        sizes = {name: size for name, (_, size) in moves.gathers.items()}
+        return {
+            name: np.float32(
+                moves.random.integers(-sizes[name], sizes[name], shape) if name in sizes else values(shape)
+            )
+            for name, shape, _ in source.inputs
+        }
 
-    assert [number for number, difference in enumerate(differences) if not difference < 2e-5] == []
+    normal = moves.random.standard_normal
+    kinds = {"usual": normal, "flat": lambda shape: np.full(shape, -2.1179), "huge": lambda shape: 1e10 * normal(shape)}
+    with loaded(source) as model:
+        for name, (node, size) in moves.gathers.items():
+            inputs = drawn(normal)
+            inputs[name][-1] = moves.pick(size, -size - 1, 2**40)
+            with pytest.raises(edgert.Error, match=f"Gather node '{node}' was given an index outside"):
+                model.run(*inputs.values())
+        for kind, values in kinds.items():
+            inputs = list(drawn(values).values())
+            for number, (got, wanted) in enumerate(zip(model.run(*inputs), source.oracle.run(inputs), strict=True)):
+                assert np.array_equal(got, wanted) or relative_difference([got], [wanted]) < 2e-5, (kind, number)
+    assert moves.gathers

@@ -8,9 +8,12 @@ from tvm import relax
 
 from . import onnx_quantised, onnx_windows
 from .folding import constant, shape_of
+from .guards import checked_divisor, checked_indices
 from .normalising import inverse_root, moments, normalise, over, over_groups, per_channel, scaled
 from .onnx_resize import resize
 from .onnx_windows import Attributes, Converter, padded
+
+NODE = "edgert.node"  # an attribute that every converter is given: the node, as a message names it
 
 
 def _clip(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
@@ -71,13 +74,33 @@ def _pad(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes)
 def _gather(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
     data, indices = inputs
     axis = attributes.get("axis", 0) % data.ty.ndim
-    size, known = shape_of(data)[axis], constant(indices)
-    if known is None:
-        # Wrapping gives negative indices their meaning, and keeps any other index within the tensor.
-        return relax.op.take(data, indices, axis, mode="wrap")
-    picked = _select(data, axis, np.arange(size)[known.ravel()], size)
+    size = shape_of(data)[axis]
+    indices = checked_indices(builder, attributes[NODE], indices, [size], from_end=True)
+    if (known := constant(indices)) is None:
+        return relax.op.take(data, indices, axis)
+    picked = _select(data, axis, known.ravel(), size)
     shape = shape_of(data)
     return picked if known.ndim == 1 else relax.op.reshape(picked, [*shape[:axis], *known.shape, *shape[axis + 1 :]])
+
+
+def _gather_elements(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    (data, indices), axis = inputs, attributes.get("axis", 0) % inputs[0].ty.ndim
+    if np.delete(np.greater(shape_of(indices), shape_of(data)), axis).any():
+        raise ValueError("its indices are larger than its data")
+    indices = checked_indices(builder, attributes[NODE], indices, [shape_of(data)[axis]], from_end=True)
+    return relax.op.gather_elements(data, indices, axis)
+
+
+def _gather_nd(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    (data, indices), batched = inputs, attributes.get("batch_dims", 0)
+    if shape_of(data)[:batched] != shape_of(indices)[:batched]:
+        raise ValueError("its indices and its data have different batches")
+    sizes = shape_of(data)[batched:][: shape_of(indices)[-1]]
+    return relax.op.gather_nd(data, checked_indices(builder, attributes[NODE], indices, sizes, from_end=True), batched)
+
+
+def _divide(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
+    return relax.op.divide(inputs[0], checked_divisor(builder, attributes[NODE], *inputs))
 
 
 def _tile(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> relax.Expr:
@@ -189,8 +212,11 @@ CONVERTERS: dict[str, Converter] = {
     "QuantizeLinear": onnx_quantised.quantise,
     "Conv": onnx_windows.convolution,
     "ConvTranspose": onnx_windows.transposed_convolution,
+    "Div": _divide,
     "Dropout": _dropout,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
     "GroupNormalization": _group_normalization,
     "InstanceNormalization": _group_normalization,
     "LayerNormalization": _layer_normalization,
@@ -213,8 +239,8 @@ CONVERTERS: dict[str, Converter] = {
 }
 
 _LEFT_TO_TVM = """
-    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Cast CastLike Ceil Concat Cos Cosh DepthToSpace Div
-    Einsum Elu Equal Erf Exp Expand Flatten Floor GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Cast CastLike Ceil Concat Cos Cosh DepthToSpace
+    Einsum Elu Equal Erf Exp Expand Flatten Floor Gelu Gemm GlobalAveragePool GlobalMaxPool
     Greater GreaterOrEqual GridSample HardSigmoid HardSwish Hardmax Identity
     IsNaN LRN LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Mish Mul Neg Not Or PRelu Reciprocal ReduceL1 ReduceL2
     ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round Selu

@@ -17,7 +17,7 @@ from .failures import converting
 from .folding import constant, fold_constants, shape_of
 from .imported import Layer, unsupported
 from .onnx_graph import node_label, reads, standard_opset
-from .onnx_operators import CONVERTERS, DTYPES, SHAPE_INPUTS, SUPPORTED
+from .onnx_operators import CONVERTERS, DTYPES, NODE, SHAPE_INPUTS, SUPPORTED
 
 _SHAPE_READERS = ("Shape", "Size")
 
@@ -106,6 +106,7 @@ class _Walk:
             raise ValueError("its input is bool")
         if node.op_type in CONVERTERS:
             texts = {name: value.decode() for name, value in attributes.items() if isinstance(value, bytes)}
+            texts[NODE] = f"{node.op_type} node {node_label(node)!r}"
             result = CONVERTERS[node.op_type](self.builder, inputs, attributes | texts)
         else:
             attributes = self.importer._parse_attr(node.attribute)
@@ -118,6 +119,12 @@ class _Walk:
         inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in names] for names in (given, node.output))
         opset = max(self.opset, 19) if node.op_type.endswith("Linear") else self.opset  # its oldest DequantizeLinear
         evaluator = ReferenceEvaluator(helper.make_graph([node], "constant", inputs, outputs), opsets={"": opset})
+        if (
+            node.op_type in ("Div", "Mod")
+            and (divisor := given[node.input[1]]).dtype.kind in "iu"
+            and not divisor.all()
+        ):
+            raise ValueError("it divides an integer by zero")
         return [np.asarray(value) if np.isscalar(value) else value for value in evaluator.run(None, given)]
 
     def unpack(self, result: relax.Expr) -> list[Any]:

@@ -18,6 +18,7 @@ from edgert.errors import Error
 
 from .failures import converting
 from .folding import constant, fold_constants, shape_of
+from .guards import checked_divisor, checked_indices
 from .imported import (
     ImportedModel,
     Layer,
@@ -31,6 +32,22 @@ from .imported import (
 )
 
 _BYTES = (schema.TensorType.INT8, schema.TensorType.UINT8)
+_DIVIDING = ("DIV", "FLOOR_DIV", "FLOOR_MOD", "STABLEHLO_DIVIDE", "STABLEHLO_REMAINDER")
+
+
+def _options(op: Any, options: Any) -> Any:
+    table = op.BuiltinOptions()
+    options.Init(table.Bytes, table.Pos)
+    return options
+
+
+# From an operator and its first two operands' shapes: which of them holds indices, and the sizes that those count in.
+_INDEXING: dict[str, Callable[..., tuple[int, Sequence[int]]]] = {
+    "EMBEDDING_LOOKUP": lambda op, _, data: (0, data[:1]),
+    "GATHER": lambda op, data, _: (1, [data[_options(op, tflite.GatherOptions()).Axis()]]),
+    "GATHER_ND": lambda op, data, indices: (1, data[: indices[-1]]),
+    "REVERSE_SEQUENCE": lambda op, data, _: (1, [data[_options(op, tflite.ReverseSequenceOptions()).SeqDim()] + 1]),
+}
 
 
 class _Converter(OperatorConverter):
@@ -60,6 +77,7 @@ class _Converter(OperatorConverter):
         def converted(op: Any) -> Any:
             shapes = (self._get_tensor_shape_tuple(x) for x in self.get_input_tensors(op) if x.tensor_idx >= 0)
             with converting(name, self.label(op), shapes):
+                self.guard(name, op)
                 result = self.bb.normalize(convert(op=op))
                 return result if isinstance(result, (relax.Var, relax.Tuple)) else self.bb.emit(result)
 
@@ -67,6 +85,29 @@ class _Converter(OperatorConverter):
 
     def operands(self, op: Any) -> list[relax.Expr]:
         return [self.get_tensor_expr(tensor) for tensor in self.get_input_tensors(op)]
+
+    def guard(self, kind: str, op: Any) -> None:
+        """Puts a check in place of an operand. TFLite counts no index from the end, and ONE_HOT takes any."""
+        if kind not in _INDEXING and kind not in _DIVIDING:
+            return
+        node, tensors = f"{kind} node {self.label(op)!r}", self.get_input_tensors(op)
+        first, second, *_ = self.operands(op)
+        if kind in _DIVIDING:
+            place, safe = 1, None if tensors[1].qnn_params else checked_divisor(self.bb, node, first, second)
+        else:
+            place, sizes = _INDEXING[kind](op, shape_of(first), shape_of(second))
+            safe = checked_indices(self.bb, node, (first, second)[place], sizes)
+        if isinstance(safe, relax.Var):
+            safe = self.bb.emit(relax.op.astype(safe, (first, second)[place].ty.dtype))
+            self.exp_tab.set_expr(tensors[place].tensor.Name().decode(), safe, force_override=True)
+
+    def convert_embedding_lookup(self, op: Any) -> relax.Expr:
+        indices, data = self.operands(op)
+        return relax.op.take(data, indices, 0)
+
+    def convert_gather_nd(self, op: Any) -> relax.Expr:
+        data, indices = self.operands(op)
+        return relax.op.gather_nd(data, relax.op.astype(indices, "int64"))
 
     def convert_prelu(self, op: Any) -> relax.Expr:
         x, slope = self.operands(op)
@@ -76,10 +117,9 @@ class _Converter(OperatorConverter):
 
     def convert_pool2d(self, op: Any, pool_type: str) -> relax.Expr:
         """TVM truncates an average of bytes. LiteRT rounds it, with ties away from zero."""
-        (source,), options, table = self.get_input_tensors(op), tflite.Pool2DOptions(), op.BuiltinOptions()
+        (source,), options = self.get_input_tensors(op), _options(op, tflite.Pool2DOptions())
         if pool_type != "average" or not source.qnn_params:
             return super().convert_pool2d(op, pool_type)
-        options.Init(table.Bytes, table.Pos)
         x, output = self.get_tensor_expr(source), self.get_output_tensors(op)[0]
         window, strides = (options.FilterHeight(), options.FilterWidth()), (options.StrideH(), options.StrideW())
         sizes = zip(shape_of(x)[1:3], self._get_tensor_shape_tuple(output)[1:3], window, strides, strict=True)
@@ -98,15 +138,13 @@ class _Converter(OperatorConverter):
     def convert_softmax(self, op: Any) -> relax.Expr:
         if self.get_input_tensors(op)[0].qnn_params:
             return super().convert_softmax(op)
-        (x,), options, table = self.operands(op), tflite.SoftmaxOptions(), op.BuiltinOptions()
-        options.Init(table.Bytes, table.Pos)
+        (x,), options = self.operands(op), _options(op, tflite.SoftmaxOptions())
         return relax.op.nn.softmax(x if options.Beta() == 1 else relax.op.multiply(x, relax.const(options.Beta())))
 
     def nearest(self, op: Any) -> relax.Expr:
-        options = tflite.ResizeNearestNeighborOptions()
         corners = centres = False
-        if table := op.BuiltinOptions():
-            options.Init(table.Bytes, table.Pos)
+        if op.BuiltinOptions():
+            options = _options(op, tflite.ResizeNearestNeighborOptions())
             corners, centres = options.AlignCorners(), options.HalfPixelCenters()
         return relax.op.image.resize2d(
             self.operands(op)[0],
@@ -144,7 +182,10 @@ def _invoke(interpreter: Interpreter, inputs: Sequence[np.ndarray]) -> list[np.n
 def _settle(model: Any, content: bytes) -> None:
     """Runs the model once, to give every tensor its real shape and to replace constant work with its result."""
     graph, interpreter = model.subgraphs[0], _interpreter(content, keep_tensors=True)
-    _invoke(interpreter, [np.zeros(x["shape"], x["dtype"]) for x in interpreter.get_input_details()])
+    # Zero is always a good index, and one a good divisor.
+    codes = (flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex) for operator in graph.operators)
+    filler = int(any(code in _DIVIDING for code in codes))
+    _invoke(interpreter, [np.full(x["shape"], filler, x["dtype"]) for x in interpreter.get_input_details()])
     varying, kept = set(graph.inputs), []
     for operator in graph.operators:
         reads_shape = flatbuffer_utils.opcode_to_name(model, operator.opcodeIndex) == "SHAPE"

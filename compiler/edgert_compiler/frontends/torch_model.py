@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from edgert.errors import Error
 
 from .failures import converting
 from .folding import fold_constants, shape_of
+from .guards import checked_divisor, checked_indices
 from .imported import (
     ImportedModel,
     Layer,
@@ -30,8 +32,14 @@ from .normalising import moments, normalise, over, over_groups, per_channel
 from .onnx_resize import resize
 from .onnx_windows import average_pool, max_pool
 
-# Decomposed, these would lose their fast kernels.
-_KEPT_WHOLE = ("linear", "prelu", "hardswish", "hardsigmoid", "silu")
+# Decomposed, these would lose their fast kernels, or the check on their indices.
+_KEPT_WHOLE = ("linear", "prelu", "hardswish", "hardsigmoid", "silu", "one_hot")
+_DIVISIONS = {  # and what each gives, unless its rounding_mode says
+    **dict.fromkeys(("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")),
+    **dict.fromkeys(("fmod.Tensor", "fmod.Scalar"), "fmod"),
+    **dict.fromkeys(("remainder.Tensor", "remainder.Scalar"), "remainder"),
+    "floor_divide.default": "floor",
+}
 
 
 def _example(node: torch.fx.Node) -> Any:
@@ -43,6 +51,10 @@ def _arguments(node: Any) -> dict[str, Any]:
     parameters = node.target._schema.arguments
     given = dict(zip((parameter.name for parameter in parameters), node.args, strict=False)) | dict(node.kwargs)
     return {parameter.name: parameter.default_value for parameter in parameters} | given
+
+
+def _label(node: Any) -> str:
+    return f"{node.target} node {node.name!r}"
 
 
 def _pair(values: Sequence[int]) -> list[int]:
@@ -61,6 +73,13 @@ class _Importer(ExportedProgramImporter):
             "native_layer_norm.default": self.layer_norm,
             "native_group_norm.default": self.channel_norm,
             "_native_batch_norm_legit.no_stats": self.channel_norm,
+            "embedding.default": lambda node: self.take(node, "weight", "indices", 0),
+            "index_select.default": lambda node: self.take(node, "self", "index", _arguments(node)["dim"]),
+            "select.int": self.select,
+            "gather.default": self.gather,
+            "index.Tensor": self.index,
+            "one_hot.default": self.one_hot,
+            **dict.fromkeys(_DIVISIONS, self.divide),
             "var.correction": self.variance,
             "std.correction": lambda node: self.block_builder.emit(relax.op.sqrt(self.variance(node))),
         }
@@ -76,6 +95,54 @@ class _Importer(ExportedProgramImporter):
 
     def operands(self, node: Any) -> dict[str, Any]:
         return {name: self._retrieve_args(value) for name, value in _arguments(node).items()}
+
+    def indices(self, node: Any, indices: relax.Expr, size: int, from_end: bool = False) -> relax.Expr:
+        return checked_indices(self.block_builder, _label(node), indices, [size], from_end)
+
+    def take(self, node: Any, data: str, indices: str, axis: int) -> relax.Expr:
+        given = self.operands(node)
+        safe = self.indices(node, given[indices], shape_of(given[data])[axis])
+        return self.block_builder.emit(relax.op.take(given[data], safe, axis))
+
+    def select(self, node: Any) -> relax.Expr:
+        x, axis, index = self.operands(node).values()
+        return self.block_builder.emit(relax.op.take(x, relax.const(index % shape_of(x)[axis], "int64"), axis))
+
+    def gather(self, node: Any) -> relax.Expr:
+        x, axis, indices, _ = self.operands(node).values()
+        safe = self.indices(node, indices, shape_of(x)[axis])
+        return self.block_builder.emit(relax.op.gather_elements(x, safe, axis % x.ty.ndim))
+
+    def index(self, node: Any) -> relax.Expr:
+        x, indices = self.operands(node).values()
+        pairs = zip(indices, shape_of(x), strict=False)
+        safe = [None if each is None else self.indices(node, each, size, from_end=True) for each, size in pairs]
+        return self._index_tensor(SimpleNamespace(args=(x, safe), kwargs={}))
+
+    def one_hot(self, node: Any) -> relax.Expr:
+        x, classes = self.operands(node).values()
+        on, off = relax.prim_value(1), relax.prim_value(0)
+        return self.block_builder.emit(relax.op.one_hot(self.indices(node, x, classes), on, off, classes))
+
+    def divide(self, node: Any) -> relax.Expr:
+        """In the result's type, so that a true division of integers is one of floats."""
+        builder, op, dtype = self.block_builder, relax.op, str(_example(node).dtype).removeprefix("torch.")
+        given = self.operands(node)
+        pair = (x if isinstance(x, relax.Expr) else relax.const(x, dtype) for x in (given["self"], given["other"]))
+        a, b = (x if str(x.ty.dtype) == dtype else builder.emit(op.astype(x, dtype)) for x in pair)
+        b = checked_divisor(builder, _label(node), a, b)
+        wanted = given.get("rounding_mode", _DIVISIONS[node.target.__name__])
+        if wanted is None or (wanted == "trunc" and "int" in dtype):
+            return builder.emit(op.divide(a, b))
+        if wanted == "trunc":
+            return builder.emit(op.trunc(op.divide(a, b)))
+        # From the exact remainder, as PyTorch does: the quotient 1 / 0.1 rounds up to 10, but its floor is 9.
+        rest, zero = builder.emit(op.mod(a, b)), relax.const(0, dtype)
+        past = op.logical_and(op.not_equal(rest, zero), op.logical_xor(op.less(rest, zero), op.less(b, zero)))
+        if wanted != "floor":
+            return rest if wanted == "fmod" else builder.emit(op.where(past, op.add(rest, b), rest))
+        whole = op.subtract(op.divide(op.subtract(a, rest), b), op.astype(past, dtype))
+        return builder.emit(whole if "int" in dtype else op.round(whole))
 
     def layer_norm(self, node: Any) -> relax.Expr:
         given = self.operands(node)

@@ -10,10 +10,11 @@ import numpy as np
 from tvm import relax
 
 from ..frontends.folding import constant
+from .legalizers import COMPARISONS
 
 _STEPS = {
     "floor", "ceil", "round", "trunc", "sign", "floor_divide", "floor_mod", "mod", "bucketize", "argmax", "argmin",
-    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "image.grid_sample",
+    "image.grid_sample", *COMPARISONS,
 }  # fmt: skip
 _WEIGHTED = ("nn.conv2d", "nn.conv2d_transpose", "matmul")
 # Where their last bit shows, these take the generic path, which computes each alone and rounds it as IEEE 754 says.

@@ -14,14 +14,13 @@ from edgert.manifest import Preprocessing
 from . import channels, convolution, elementwise, movement, quantised, spatial
 from .call import Call, Handler
 from .exactness import ROUNDED_APART, last_bit_shows
+from .legalizers import LEGALIZERS
 from .nodes import Generic, Graph, Node, Value, unsupported_operator
 from .passes import simplify
-from .sums import legalize_sum
 from .views import NCHW, NHWC, Builder, Laid, Moved, Plain, View, constant, contents, dtype_of
 
 _ANY_HANDLERS = {**movement.HANDLERS, **quantised.HANDLERS}
 _FLOAT_HANDLERS = {**channels.HANDLERS, **convolution.HANDLERS, **elementwise.HANDLERS, **spatial.HANDLERS}
-_LEGALIZERS = {"relax.sum": legalize_sum, "relax.mean": legalize_sum}
 
 
 def lower_graph(module: tvm.IRModule, picture: Preprocessing | None = None) -> Graph:
@@ -177,7 +176,7 @@ class _Walker:
         with block.function("main", parameters):
             block.emit_func_output(block.emit(build(block, parameters)))
         try:
-            module = relax.transform.LegalizeOps(_LEGALIZERS)(block.get())
+            module = relax.transform.LegalizeOps(LEGALIZERS)(block.get())
         except Exception as error:  # TOPI raises errors of every type
             raise unsupported_operator(f"{name} on {', '.join(sorted(set(map(dtype_of, views))))}") from error
         return _Walker(self._builder, module, name).function(module["main"], views)

@@ -213,6 +213,11 @@ class Generic:
     name: str
     function: Any
 
+    @property
+    def fault(self) -> str | None:
+        """If it is a guard, as `frontends.guards` makes them: what to report when its one intermediate is not zero."""
+        return self.function.attrs.get("fault")
+
 
 def unsupported_operator(name: str) -> Error:
     name = name.rpartition(".")[2].replace("_", " ")  # without Relax's own prefixes

@@ -29,6 +29,7 @@ class Assembly:
         self.steps: list[Step] = []
         self.scratch_size = ALIGNMENT
         self.device: DeviceCode | None = None
+        self._faults: list[str] = []
         self._pixels: tuple[int, int] | None = None
 
     def symbols(self, emit: Callable[[KernelModule], str]) -> tuple[str, ...]:
@@ -41,8 +42,11 @@ class Assembly:
         return Argument(Space.PIXELS, 0, height * width * 3)
 
     def add_generic(self, work: GenericWork) -> None:
-        arguments = tuple(map(self.memory.argument, work.values))
-        self.steps.append(Step(work.name, self.symbols(work.emit), arguments, 1, 0, generic=True))
+        arguments, emit = tuple(map(self.memory.argument, work.values)), partial(work.emit)
+        if work.fault:
+            self._faults.append(work.fault)
+            arguments, emit = (*arguments, Argument(Space.STATUS, 0, 4)), partial(emit, status=len(self._faults))
+        self.steps.append(Step(work.name, self.symbols(emit), arguments, 1, 0, generic=True))
 
     def finish(self, model: ImportedModel | None = None, head: Head | None = None) -> Program:
         """Compiles and links the kernels. Inputs and outputs have the model's names, or else numbers."""
@@ -62,6 +66,7 @@ class Assembly:
             self.device,
             head=head,
             head_steps=head_steps,
+            faults=tuple(self._faults),
         )
 
     def _head_step(self, head: Head, outputs: Sequence[Tensor]) -> Step:

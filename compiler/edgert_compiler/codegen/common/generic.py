@@ -19,16 +19,18 @@ class GenericWork:
         # Its intermediates live in the arena, because a large softmax would overflow the stack.
         inner = [Value(tuple(map(int, each.shape)), str(each.dtype)) for each in _root_buffers(operation.function)]
         self.name, self.values, self._operation = operation.name, [*node.sources, *node.outputs, *inner], operation
+        self.fault = operation.fault
 
-    def emit(self, module: KernelModule) -> str:
-        return _emit(self._operation, module, stem(self.values[0].dtype, f"generic {self.name}"))
+    def emit(self, module: KernelModule, status: int = 0) -> str:
+        """A guard takes the status word after its values, and reports its fault as the number `status`."""
+        return _emit(self._operation, module, stem(self.values[0].dtype, f"generic {self.name}"), status)
 
 
 def _root_buffers(function: Any) -> list[Any]:
     return list(function.body.block.alloc_buffers) if isinstance(function.body, s_tir.SBlockRealize) else []
 
 
-def _emit(operation: Generic, module: KernelModule, name: str) -> str:
+def _emit(operation: Generic, module: KernelModule, name: str, status: int) -> str:
     function = operation.function
     if _NEEDS_TVM_RUNTIME.search(function.script()):
         raise unsupported_operator(operation.name)
@@ -51,5 +53,12 @@ def _emit(operation: Generic, module: KernelModule, name: str) -> str:
     pointers = [tirx.Var(b.name, tvm.ir.PointerType(tvm.ir.PrimType(str(b.dtype)), "global")) for b in buffers]
     declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)]
     inner = module.add(tirx.PrimFunc(pointers, tirx.SeqStmt([*declarations, function.body])), name)
-    count = len(buffers)
-    return module.kernel(name, lambda args, *_: tir.call(inner, *(module.argument(args, n) for n in range(count))))
+
+    def kernel(args: tir.Expr, *_: tir.Expr) -> None:
+        tir.call(inner, *(module.argument(args, n) for n in range(len(buffers))))
+        if status:
+            found, word = (module.argument(args, len(buffers) + n, "int32") for n in (-1, 0))
+            with tir.when(tirx.all(found.load() > 0, word.load() < 1)):  # a later fault may only follow from the first
+                word.store(0, tirx.const(status, "int32"))
+
+    return module.kernel(name, kernel)

@@ -1,10 +1,10 @@
-"""The generic path's sums and means. TOPI's add in the tensor's own type, and give an integer mean another type."""
+"""The generic path's forms of the operators that TOPI gets wrong."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-from tvm import te, tirx
+from tvm import te, tirx, topi
 
 
 def _total(x: Any, axes: list[int], keep: bool, term: Callable[[Any], Any]) -> Any:
@@ -38,8 +38,25 @@ def _reduce(x: Any, axes: list[int], keep: bool, count: int) -> Any:
     return te.compute(wholes.shape, mean)
 
 
-def legalize_sum(block: Any, call: Any) -> Any:
+def _sum(block: Any, call: Any) -> Any:
+    """Or mean. TOPI adds in the tensor's own type, and gives an integer mean another type."""
     shape, given = call.args[0].ty.shape, call.attrs.axis
     axes = list(range(len(shape))) if given is None else [int(axis) % len(shape) for axis in given]
     count = math.prod(int(shape[axis]) for axis in axes) if call.op.name == "relax.mean" else 1
     return block.call_te(lambda x: _reduce(x, axes, bool(call.attrs.keepdims), count), call.args[0])
+
+
+def _binary(block: Any, call: Any) -> Any:
+    """TVM's LLVM generator takes booleans for floats, so they are compared, added and multiplied as bytes."""
+    function = getattr(topi, call.op.name.removeprefix("relax."))
+
+    def compute(*pair: Any) -> Any:
+        result = function(*(x.astype("int8") if x.dtype == "bool" else x for x in pair))
+        return result if result.dtype == call.ty.dtype else result.astype(call.ty.dtype)
+
+    return block.call_te(compute, *call.args)
+
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+LEGALIZERS = {"relax.sum": _sum, "relax.mean": _sum}
+LEGALIZERS |= {f"relax.{name}": _binary for name in (*COMPARISONS, "add", "multiply", "maximum", "minimum")}
