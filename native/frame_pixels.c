@@ -8,7 +8,10 @@ typedef struct yuv_range {
     int16_t y, v_to_red, u_to_green, v_to_green, u_to_blue;
 } yuv_range;
 
-static const yuv_range RANGES[] = {{16, 19071, 13074, -3203, -6660, 16531}, {0, 16384, 11485, -2819, -5850, 14516}};
+static const yuv_range RANGES[] = {
+    {16, 19071, 13074, -3203, -6660, 16531}, /* BT.601, limited */
+    {0, 16384, 11485, -2819, -5850, 14516},  /* JPEG */
+};
 
 /* For each format and plane, the bytes that two pixels of a row take. */
 static const uint8_t PAIR_BYTES[][3] = {
@@ -36,8 +39,8 @@ INLINE tint tint_of(unsigned_words u_samples, unsigned_words v_samples, yuv_rang
 
 INLINE void store_tinted(uint8_t *rgb, bytes luma, tint added, yuv_range range) {
     word_pair y = scaled(widen(subtract_saturated(luma, (bytes){0} + range.black)), range.y);
-    word_pair blue = {add_saturated(y.low, added.blue.low),
-                      add_saturated(y.high, added.blue.high)}; /* it alone can overflow */
+    /* Only blue can overflow a word. */
+    word_pair blue = {add_saturated(y.low, added.blue.low), add_saturated(y.high, added.blue.high)};
     store_pixels(rgb, narrow(plus(y, added.red)), narrow(plus(y, added.green)), narrow(blue));
 }
 
@@ -46,6 +49,9 @@ typedef struct yuv_rows {
     const uint8_t *y, *next_y, *u, *v;
 } yuv_rows;
 
+/* Returns where a row has got to, and moves it on. */
+INLINE const uint8_t *take(const uint8_t **row, size_t size) { return (*row += size) - size; }
+
 INLINE void convert_yuv_rows(yuv_rows from, bool paired, size_t width, uint8_t *rgb, uint8_t *next_rgb,
                              yuv_range range) {
     const uint8_t *end = rgb + 3 * width;
@@ -53,24 +59,21 @@ INLINE void convert_yuv_rows(yuv_rows from, bool paired, size_t width, uint8_t *
         bytes luma;
         unsigned_words u, v;
         if (__builtin_expect(from.v != NULL, true)) {
-            luma = load(from.y), from.y += LANES;
-            u = load_as_words(from.u) << 8, from.u += LANES / 2;
-            v = load_as_words(from.v) << 8, from.v += LANES / 2;
+            luma = load(take(&from.y, LANES));
+            u = load_as_words(take(&from.u, LANES / 2)) << 8;
+            v = load_as_words(take(&from.v, LANES / 2)) << 8;
         } else {
-            unsigned_words both;
-            if (from.u) {
-                luma = load(from.y), from.y += LANES;
-                both = (unsigned_words)load(from.u), from.u += LANES;
-            } else {
-                luma = load_alternate(from.y, 0);
-                both = (unsigned_words)load_alternate(from.y, 1), from.y += 2 * LANES;
-            }
-            u = both << 8, v = both & 0xFF00;
+            bytes chroma = from.u ? load(take(&from.u, LANES)) : load_alternate(from.y, 1);
+            luma = from.u ? load(take(&from.y, LANES)) : load_alternate(take(&from.y, 2 * LANES), 0);
+            u = (unsigned_words)chroma << 8;
+            v = (unsigned_words)chroma & 0xFF00;
         }
         tint added = tint_of(u, v, range);
-        store_tinted(rgb, luma, added, range), rgb += 3 * LANES;
+        store_tinted(rgb, luma, added, range);
+        rgb += 3 * LANES;
         if (__builtin_expect(!paired, false)) continue;
-        store_tinted(next_rgb, load(from.next_y), added, range), next_rgb += 3 * LANES, from.next_y += LANES;
+        store_tinted(next_rgb, load(take(&from.next_y, LANES)), added, range);
+        next_rgb += 3 * LANES;
     } while (rgb < end);
 }
 
@@ -79,8 +82,9 @@ INLINE void convert_yuv(const frame *source, area part, uint8_t *rgb, size_t str
     const uint8_t *tops[3] = {NULL};
     size_t strides[3] = {0};
     UNROLLED for (int plane = 0; plane < 3; plane++) {
-        if (PAIR_BYTES[source->format][plane])
-            tops[plane] = address(source, plane, part.x, 0), strides[plane] = source->strides[plane];
+        if (!PAIR_BYTES[source->format][plane]) break;
+        tops[plane] = address(source, plane, part.x, 0);
+        strides[plane] = source->strides[plane];
     }
     for (size_t y = (size_t)part.y, end = y + (size_t)part.height; y < end;) {
         bool paired = tops[1] && y % 2 == 0 && y + 1 < end;
@@ -135,6 +139,7 @@ void edgert_frame_convert(const frame *source, area part, uint8_t *rgb, size_t s
             memcpy(rgb, address(source, 0, 0, y) + 3 * part.x, 3 * (size_t)part.width);
         return;
     }
+    /* In up to three parts: a pixel that shares its chroma with one outside, whole vectors, and the rest. */
     for (int x = part.x, end = x + part.width, width; x < end; x += width, rgb += 3 * width) {
         width = x % 2 == 1 ? 1 : end - x < LANES ? end - x : (end - x) / LANES * LANES;
         (width < LANES ? convert_strip : convert_vectors)(source, (area){x, part.y, width, part.height}, rgb, stride);

@@ -31,7 +31,8 @@ typedef struct canvas {
     size_t stride;
 } canvas;
 
-/* Pillow's antialiased `Image.resize(size, filter, box)` of the upright picture, to within 2 levels. */
+/* Pillow's antialiased `Image.resize(size, filter, box)` of the upright picture, to within 2 levels. Its two passes
+ * come in the order that Pillow 13 gives them, which shows where a bicubic filter overshoots black or white. */
 typedef struct resize_job {
     frame source;
     canvas target;
@@ -48,7 +49,8 @@ typedef struct warp_job {
     double origin_x, origin_y, step_x, step_y;
 } warp_job;
 
-/* Each thread's bytes of scratch, for any frame and any canvas up to this size. A job touches only what it needs. */
+/* Each thread's bytes of scratch, for any frame and any canvas up to this size. It is some 13 MB with NEON and
+ * twice that with AVX2, of which a job touches only what it needs. */
 size_t edgert_frame_scratch(uint32_t width, uint32_t height);
 
 /* Each kernel's one argument is its job. */

@@ -36,7 +36,7 @@ typedef struct workspace {
     float_pixel shares[PATCH_SIDE]; /* one over its width */
     float_pixel averages[PATCH_SIDE];
     _Alignas(64) uint8_t patch[(PATCH_SIDE + 1) * PATCH_STRIDE];
-    uint16_t band[]; /* the sums of its columns, and then its RGB */
+    _Alignas(64) uint16_t band[]; /* the sums of its columns, and then its RGB */
 } workspace;
 
 static double magnitude(double value) { return __builtin_fabs(value); }

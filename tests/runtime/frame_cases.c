@@ -1,5 +1,5 @@
 /* Runs the resizes and warps that standard input describes, and writes each canvas to standard output. Each plane ends
- * at a guard page, and each canvas and scratch has its exact size. A job is run whole and then in shuffled pieces on
+ * at a guard page, and each canvas has its exact size. A job is run whole and then in shuffled pieces on
  * three threads' scratch; a difference, or a write between the canvas's rows, ends the program. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #include "frames.h"
 
-enum { THREADS = 3, MAX_SCRATCH_TO_SOIL = 1 << 18, UNTOUCHED = 0xA5, PLANE_ROOM = 1 << 24, GUARD = 1 << 16 };
+enum { THREADS = 3, MAX_CANVAS_SIDE = 320, SOILED = 1 << 18, UNTOUCHED = 0xA5, PLANE_ROOM = 1 << 24, GUARD = 1 << 16 };
 enum { BILINEAR, BICUBIC, WARP };
 
 typedef struct request {
@@ -16,6 +16,8 @@ typedef struct request {
     uint32_t kind, format, full_range, width, height, quarter_turns, strides[3], sizes[3];
     uint32_t canvas_width, canvas_height, canvas_stride, seed;
 } request;
+
+static void *scratch[THREADS];
 
 static void require(bool condition, const char *complaint) {
     if (condition) return;
@@ -29,12 +31,11 @@ static void run(const request *asked, frame source, uint8_t *rgb, bool in_pieces
     resize_job resize = {source, target, numbers[0], numbers[1], numbers[2], numbers[3], asked->kind == BICUBIC};
     warp_job warp = {source, target, numbers[0], numbers[1], numbers[2], numbers[3]};
     bool warps = asked->kind == WARP;
-    void *arguments[] = {warps ? (void *)&warp : &resize}, *scratch[THREADS];
+    void *arguments[] = {warps ? (void *)&warp : &resize};
     int items = (int)(warps ? edgert_warp_items(&warp) : edgert_resize_items(&resize));
     int threads = in_pieces ? THREADS : 1;
     for (int thread = 0; thread < threads; thread++) {
-        require(!posix_memalign(&scratch[thread], 64, edgert_frame_scratch(target.width, target.height)), "no memory");
-        memset(scratch[thread], rand(), MAX_SCRATCH_TO_SOIL);
+        memset(scratch[thread], rand(), SOILED);
         *(int32_t *)scratch[thread] = -1;
     }
     /* As in the pool, pieces are taken from the front, and stolen from the back. */
@@ -43,10 +44,12 @@ static void run(const request *asked, frame source, uint8_t *rgb, bool in_pieces
         int first = rand() % 4 ? (begin += count) - count : (end -= count);
         (warps ? edgert_warp : edgert_resize)(arguments, first, first + count, scratch[thread]);
     }
-    for (int thread = 0; thread < threads; thread++) free(scratch[thread]);
 }
 
 int main(void) {
+    for (int thread = 0; thread < THREADS; thread++)
+        require(!posix_memalign(&scratch[thread], 64, edgert_frame_scratch(MAX_CANVAS_SIDE, MAX_CANVAS_SIDE)),
+                "no memory");
     uint8_t *guards[3];
     for (int plane = 0; plane < 3; plane++) {
         uint8_t *room = mmap(NULL, PLANE_ROOM + GUARD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runtime.native_builds import build, sanitized
+from runtime.native_builds import FOLDERS, build, sanitized
 from support import emulated_runner
 
 FORMATS = ("rgb", "bgr", "grey", "yuv420", "nv12", "yuyv")
@@ -192,7 +192,9 @@ def driver(request, tmp_path_factory):
     if request.param != "sanitized":
         return emulated_runner(request.param, main=Path(__file__).with_name("frame_cases.c"))
     program = tmp_path_factory.mktemp("frames") / "frame_cases"
-    return sanitized(build("frame_cases.c", program, "address,undefined,float-cast-overflow"))
+    sources = (file.name for folder in FOLDERS for file in folder.glob("*.c"))
+    others = [name for name in sources if not name.startswith(("frame_pixels", "resize", "warp"))]
+    return sanitized(build("frame_cases.c", program, "address,undefined,float-cast-overflow", without=others))
 
 
 @pytest.mark.parametrize(
