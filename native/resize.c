@@ -12,7 +12,7 @@
 #include "resize_filter.h"
 
 enum {
-    TILE = 128,                            /* columns of a band that are read at a time, to stay in the nearest cache */
+    TILE = 2048 / LANES,                   /* columns that are read at a time, which stay in the nearest cache */
     MAX_LINES = MAX_FRAME_SIDE + 2 * TILE, /* a filter that spans a whole side, and what is read ahead */
 };
 
