@@ -10,7 +10,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from PIL import Image
 
-from edgert_compiler.tasks.sample import picture
+from edgert.pictures.drawing import picture
 
 from .. import zoo
 from ..bundles import bundle_path

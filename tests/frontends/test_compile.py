@@ -10,12 +10,12 @@ import onnx
 import pytest
 
 import edgert
+from edgert.pictures.drawing import picture
 from edgert_cli import main
 from edgert_compiler import compile as compiler
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import onnx_operators
 from edgert_compiler.tasks.labels import read_labels
-from edgert_compiler.tasks.sample import picture
 from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import assert_agree, noise
 

@@ -11,6 +11,7 @@ import pytest
 
 import edgert
 from edgert.binding.contents import read_manifest
+from edgert.pictures.drawing import picture
 from edgert_cli import main
 from edgert_cli.machines.local import LocalMachine
 from edgert_compiler.codegen.cpu import build
@@ -19,7 +20,6 @@ from edgert_compiler.graph.nodes import IntegerConv
 from edgert_compiler.quantise.precision import Prover
 from edgert_compiler.quantise.similarity import similarity
 from edgert_compiler.targets.cpus import host_target
-from edgert_compiler.tasks.sample import picture
 from edgert_models.layers import Layers
 from precision.harness import SMALL_USAGE, edgert_compile, small_network, weights
 from support import need, run_emulated

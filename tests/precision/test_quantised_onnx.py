@@ -14,9 +14,9 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import edgert
 from edgert.binding.contents import read_manifest
+from edgert.pictures.drawing import picture
 from edgert.pictures.picture import Picture
 from edgert_compiler.targets.cpus import VNNI
-from edgert_compiler.tasks.sample import picture
 from edgert_models.layers import Layers
 from precision.harness import (
     SMALL_USAGE,

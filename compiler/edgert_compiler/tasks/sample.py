@@ -6,6 +6,7 @@ import numpy as np
 
 from edgert.errors import Error
 from edgert.manifest import Preprocessing, Tensor
+from edgert.pictures.drawing import picture
 
 from ..frontends import ImportedModel
 from ..frontends.input_range import normalises_pixels
@@ -16,24 +17,6 @@ class Sample:
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
     pixels: np.ndarray | None = None  # the picture that the input was made from, if the model has preprocessing
-
-
-def picture(height: int, width: int, seed: int = 0) -> np.ndarray:
-    """Shaded rectangles of many sizes over each other, with grain.
-
-    Noise alone averages out in the first layers, and leaves the later ones with little to get wrong.
-    """
-    generator = np.random.RandomState(seed)  # NumPy keeps this one's stream the same in every release
-    canvas = np.full((height, width, 3), 128)
-    rows, columns = np.mgrid[:height, :width, :1][:2]
-    for number in range(96):
-        size = np.array([height, width]) * generator.randint(8, 24, 2) // (16 + 2 * number) + 1
-        top, left = generator.randint(1 - size, [height, width])
-        area = np.s_[max(top, 0) : top + size[0], max(left, 0) : left + size[1]]
-        down, across = generator.randint(-64, 65, 2)
-        shade = down * (rows[area] - top) // size[0] + across * (columns[area] - left) // size[1]
-        canvas[area] = generator.randint(0, 200) + generator.randint(0, 64, 3) + shade
-    return (canvas + generator.randint(-10, 11, canvas.shape)).clip(0, 255).astype(np.uint8)
 
 
 def picture_layout(tensor: Tensor) -> str | None:
