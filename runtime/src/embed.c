@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "develop.h"
 #include "error.h"
 #include "flaws.h"
 #include "task.h"
@@ -13,6 +14,9 @@ static edgert_status embed(edgert_model *model, const painter *brush, const floa
     alignment fit = {0};
     if (landmarks && !edgert_align(brush->task, landmarks, &fit)) return EDGERT_OK;
     TRY(landmarks ? edgert_paint_aligned(brush, fit, error) : edgert_paint_fitted(brush, error));
+    const char *reason = landmarks ? edgert_pose_flaw(brush, landmarks, fit) : NULL;
+    if (flaw && !reason) reason = edgert_detail_flaw(brush);
+    if (landmarks) edgert_develop(brush);
     TRY(edgert_task_run(model, error));
     float length = *(const float *)answer(model, 1);
     if (!(isfinite(length) && length > 0))
@@ -21,9 +25,7 @@ static edgert_status embed(edgert_model *model, const painter *brush, const floa
                           error, EDGERT_WRONG_RESULT,
                           "The model gave an embedding that is zero or not finite. Check its `--mean` and `--std`.");
     memcpy(vector, answer(model, 0), brush->task->size * sizeof *vector);
-    if (!flaw) return EDGERT_OK;
-    const char *reason = landmarks ? edgert_pose_flaw(brush, landmarks, fit) : NULL;
-    *flaw = reason ? reason : edgert_detail_flaw(brush);
+    if (flaw) *flaw = reason;
     return EDGERT_OK;
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "develop.h"
 #include "error.h"
 
 enum { MINIATURE_SIDE = 128, TEMPLATE_SIDE = 112 };
@@ -135,10 +136,13 @@ edgert_status edgert_frame_fit(const edgert_frame *given, const edgert_task *tas
     painter brush = {.task = task, .rgb = rgb};
     TRY(edgert_frame_read(given, &brush.source, error));
     alignment fit;
-    if (landmarks)
-        return edgert_align(task, landmarks, &fit)
-                   ? edgert_paint_aligned(&brush, fit, error)
-                   : edgert_fail(error, EDGERT_BAD_ARGUMENT, "The landmarks are no face.");
+    if (landmarks) {
+        if (!edgert_align(task, landmarks, &fit))
+            return edgert_fail(error, EDGERT_BAD_ARGUMENT, "The landmarks are no face.");
+        TRY(edgert_paint_aligned(&brush, fit, error));
+        if (task->kind == EDGERT_EMBED) edgert_develop(&brush);
+        return EDGERT_OK;
+    }
     if (task->kind != EDGERT_DETECT) return edgert_paint_fitted(&brush, error);
     letterbox layout = edgert_letterbox(&brush);
     return edgert_paint_views(&brush, layout.views, 1, error);

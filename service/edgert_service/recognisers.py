@@ -107,7 +107,7 @@ def _is_darker(picture: Picture, face: Face, level: int) -> bool:
     def is_below(pixels: np.ndarray) -> bool:
         return bool((pixels.max(axis=2) >= level).mean() < 0.1)
 
-    return is_below(picture.fit(_THUMBNAIL, "embed", face.landmarks)[4:14, 4:12]) and is_below(picture.fit(_THUMBNAIL))
+    return is_below(picture.fit(_THUMBNAIL, None, face.landmarks)[4:14, 4:12]) and is_below(picture.fit(_THUMBNAIL))
 
 
 class Classifier:
