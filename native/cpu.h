@@ -18,12 +18,14 @@ typedef uintptr_t cpu_float_mode;
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #define CPU_ARCHITECTURE "x86_64"
+#define CPU_VECTORS "avx2"
 #define CPU_KERNEL_FLOAT_MODE 0x9FC0u
 static inline void cpu_relax(void) { _mm_pause(); }
 static inline cpu_float_mode cpu_get_float_mode(void) { return _mm_getcsr(); }
 static inline void cpu_set_float_mode(cpu_float_mode mode) { _mm_setcsr((unsigned)mode); }
 #elif defined(__aarch64__)
 #define CPU_ARCHITECTURE "aarch64"
+#define CPU_VECTORS "asimd"
 #define CPU_KERNEL_FLOAT_MODE (1u << 24)
 static inline void cpu_relax(void) { __asm__ volatile("isb"); /* yield takes no time at all on these cores */ }
 static inline cpu_float_mode cpu_get_float_mode(void) {
@@ -34,6 +36,7 @@ static inline cpu_float_mode cpu_get_float_mode(void) {
 static inline void cpu_set_float_mode(cpu_float_mode mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode) : "memory"); }
 #elif defined(__arm__)
 #define CPU_ARCHITECTURE "armv7l"
+#define CPU_VECTORS "neon"
 #define CPU_KERNEL_FLOAT_MODE (1u << 24)
 static inline void cpu_relax(void) { __asm__ volatile("nop"); /* Pi OS's compiler assembles for ARMv6 */ }
 static inline cpu_float_mode cpu_get_float_mode(void) {

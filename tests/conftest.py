@@ -14,6 +14,7 @@ RECIPES = {
     "retinaface": ("mnet.25/mnet.25-symbol.json", {"task": "retinaface", "shapes": (1, 3, 640, 640)}),
     "mobilefacenet": ("mobilefacenet_foamliu.onnx", {}),
     "insightface": ("model-y1-test2/model-symbol.json", {"task": "embed", "shapes": (1, 3, 112, 112)}),
+    "yolox_nano": ("yolox_nano.onnx", {}),
     "resnet18": (None, {}),
 }
 

@@ -36,6 +36,7 @@ def attach_head(handle: Any, description: Description, tensors: Sequence[Tensor]
         fields = {"threshold": family.threshold, "overlap": 0.3, "largest_face": family.largest_face}
     labels = [ffi.new("char[]", label.encode()) for label in description.labels or ()]
     table = ffi.new("char *[]", labels) if labels else ffi.NULL
+    fields |= {"labels": table, "label_count": len(labels)}
 
     @ffi.callback("edgert_head")
     def head(pointers: Any, threshold: float, values: Any, amount: Any) -> bool:
@@ -61,7 +62,7 @@ def attach_head(handle: Any, description: Description, tensors: Sequence[Tensor]
             _array(values, (size,), "float32")[:] = vector
         return True
 
-    call(lib.edgert_attach_head, handle, native_task(task, picture, size=size, labels=table, **fields), head)
+    call(lib.edgert_attach_head, handle, native_task(task, picture, size=size, **fields), head)
     return head, table, labels
 
 

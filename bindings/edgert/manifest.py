@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+FACE_TASKS, OBJECT_TASKS = ("yunet", "scrfd", "retinaface"), ("yolox", "yolov5", "yolov8", "objects")
 # Each `--task`, and the method that it gives a model.
-TASKS = {"classify": "classify", "embed": "embed", "yunet": "detect", "scrfd": "detect", "retinaface": "detect"}
+TASKS = {"classify": "classify", "embed": "embed", **dict.fromkeys(FACE_TASKS + OBJECT_TASKS, "detect")}
 
 
 class Tensor(NamedTuple):
@@ -30,6 +31,8 @@ class Preprocessing(NamedTuple):
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
     crop_fraction: float | None = None  # the share of the short side that a centre crop keeps; None stretches
     interpolation: str = "bilinear"  # or "bicubic"
+    letterbox: str = "top left"  # where a detector has the picture; or "centred" or "stretched"
+    padding: int = 0  # the level around it
 
 
 class Agreement(NamedTuple):

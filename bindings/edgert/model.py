@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from .answers import DetectedObject, Prediction, face, label
 from .binding.executor import Executor, open_handle
 from .binding.native import Path, call, ffi, lib, text
 from .binding.tasks import KINDS
 from .errors import Error
-from .manifest import TASKS
+from .manifest import FACE_TASKS, TASKS
 from .pictures.picture import ImageLike, Picture
 
 _MOST_DETECTIONS = 5000
 _allocate = ffi.new_allocator(should_clear_after_alloc=False)
-
-
-class Prediction(NamedTuple):
-    index: int  # type: ignore[assignment]
-    label: str  # the index as text, if the bundle has no labels
-    score: float  # a probability
-
-
-class Detection(NamedTuple):
-    box: tuple[float, float, float, float]  # x, y, width, height; it may reach past the picture's edge
-    landmarks: np.ndarray  # 5 x 2: eyes, nose tip and mouth corners, each pair from the picture's left
-    score: float
 
 
 def load(
@@ -53,13 +42,14 @@ class Model(Executor):
             self._head = attach_head(handle, self.description, self.outputs)
         self._task = ffi.new("edgert_task *", info.task)  # a copy, which outlives `close`
 
-    def require(self, kind: str) -> int:
-        """Raises unless the bundle can "classify", "embed" or "detect". Returns its number of classes or values."""
-        if self._task.kind != KINDS[kind]:
+    def require(self, ability: str) -> int:
+        """Raises unless it can "classify", "embed", "detect" or "detect faces". Returns `edgert_task.size`."""
+        kind, _, faces = ability.partition(" ")
+        if self._task.kind != KINDS[kind] or (faces and not self._task.faces):
             name, task = self.description.name, self.description.task
             has = f"was compiled with --task {task}" if task else "was compiled without a task"
-            suitable = "|".join(each for each, its_kind in TASKS.items() if its_kind == kind)
-            raise Error(f"{name} cannot {kind}: it {has}; use a bundle with --task {suitable}")
+            suitable = "|".join(FACE_TASKS if faces else (each for each in TASKS if TASKS[each] == kind))
+            raise Error(f"{name} cannot {ability}: it {has}; use a bundle with --task {suitable}")
         return int(self._task.size)
 
     def classify(self, image: ImageLike, top: int = 5, color: str = "rgb") -> list[Prediction]:
@@ -71,9 +61,7 @@ class Model(Executor):
         best, count = _allocate("edgert_prediction[]", min(int(top), classes)), ffi.new("size_t *")
         handle = self._live_handle()  # which owns the labels
         call(lib.edgert_classify, handle, frame.pointer, best, len(best), count)
-        return [
-            Prediction(each.index, text(each.label) if each.label else str(each.index), each.score) for each in best
-        ]
+        return [Prediction(each.index, label(each), each.score) for each in best]
 
     def embed(self, image: ImageLike, color: str = "rgb") -> np.ndarray:
         """The unit vector of a picture, such as an aligned face. The dot product of two is their cosine."""
@@ -91,12 +79,12 @@ class Model(Executor):
 
     def detect(
         self, image: ImageLike, color: str = "rgb", *, threshold: float | None = None, overlap: float | None = None
-    ) -> list[Detection]:
-        """What scores at least `threshold` in a picture, best first and in the picture's own pixels.
+    ) -> list[Any]:
+        """The faces (`Detection`) or objects (`DetectedObject`) that score at least `threshold`, best first.
 
-        Of two boxes whose intersection over union is above `overlap`, the weaker is dropped.
+        Of two boxes of a class whose intersection over union is above `overlap`, the weaker is dropped.
         """
-        room = min(self.require("detect"), _MOST_DETECTIONS)
+        room, task = min(self.require("detect"), _MOST_DETECTIONS), self._task
         options = ffi.new("edgert_detect_options *")
         for name, value in ("threshold", threshold), ("overlap", overlap):
             if value is not None:
@@ -106,16 +94,16 @@ class Model(Executor):
         picture = Picture.of(image, color)
         frame = picture.frame_for(self._task)
         found, count = _allocate("edgert_detection[]", room), ffi.new("size_t *")
-        call(lib.edgert_detect, self._live_handle(), frame.pointer, options, found, room, count)
-        across, down = picture.width / frame.width, picture.height / frame.height
-        return [_detection(each, across, down) for each in found[0 : count[0]]]
+        masks = np.empty((room, task.height, task.width), np.uint8) if task.mask_output else None
+        options.masks = ffi.NULL if masks is None else ffi.from_buffer("uint8_t[]", masks)
+        handle = self._live_handle()  # which owns the labels
+        call(lib.edgert_detect, handle, frame.pointer, options, found, room, count)
+        scales, kept = (picture.width / frame.width, picture.height / frame.height), found[0 : count[0]]
+        if task.faces:
+            return [face(each, scales) for each in kept]
+        levels = [None] * len(kept) if masks is None else masks[: len(kept)].copy()
+        return [DetectedObject(each, scales, mask, picture) for each, mask in zip(kept, levels)]
 
 
 def _floats(array: np.ndarray) -> Any:
     return ffi.from_buffer("float[]", array)
-
-
-def _detection(found: Any, across: float, down: float) -> Detection:
-    x, y, width, height = found.box
-    landmarks = np.frombuffer(ffi.buffer(found.landmarks), np.float32).reshape(5, 2) * np.float32((across, down))
-    return Detection((x * across, y * down, width * across, height * down), landmarks, found.score)

@@ -16,6 +16,7 @@ COMMANDS = {
     "models": "list the named models",
     "tune": "measure kernel choices, for `compile --tuning`",
     "classify": "name what is in pictures",
+    "detect": "find objects or faces in pictures",
     "faces": "enroll, identify, list, rename and remove people",
     "serve": "recognise faces from a camera",
     "inspect": "show what a bundle holds, without running it",

@@ -94,19 +94,27 @@ typedef struct edgert_frame {
 
 typedef enum edgert_task_kind { EDGERT_NO_TASK, EDGERT_CLASSIFY, EDGERT_EMBED, EDGERT_DETECT } edgert_task_kind;
 
+/* Where a detector's input has the frame. */
+typedef enum edgert_letterbox { EDGERT_TOP_LEFT, EDGERT_CENTRED, EDGERT_STRETCHED } edgert_letterbox;
+
 /* What a model does with a picture. */
 typedef struct edgert_task {
     edgert_task_kind kind;
     uint32_t size; /* how many classes it has, values in its embedding, or places where it looks for a box */
-    const char *const *labels; /* one for each class, or NULL */
-    float threshold;           /* the default score of a detection, or the cosine of one person; 0 if none is stated */
-    float overlap;             /* a detector's default */
-    uint32_t largest_face;     /* in its own pixels; for a larger one, a detector searches a miniature too */
+    const char *const *labels; /* by class; NULL if there are none */
+    uint32_t label_count;
+    float threshold;       /* the default score of a detection, or the cosine of one person; 0 if none is stated */
+    float overlap;         /* a detector's default */
+    bool faces;            /* it detects faces with their landmarks, and never enlarges a frame */
+    uint32_t mask_output;  /* 0, or one more than the number of the output with a mask for each detection */
+    uint32_t largest_face; /* in its own pixels; for a larger one, a detector searches a miniature too */
 
-    /* How a frame becomes its pixels. A detector sees all of it, reduced to fit and padded. */
+    /* How a frame becomes its pixels. A detector sees all of it. */
     uint32_t width, height; /* 0 if it takes only tensors */
     double crop_fraction;   /* the share of the short side that a centre crop keeps; 0 stretches */
     bool bicubic;           /* or else bilinear */
+    edgert_letterbox letterbox;
+    uint8_t padding; /* the level around a letterboxed frame */
 
     /* How its first kernel makes a tensor of them: (pixel - mean) / std, for R, G and B. */
     double mean[3], std[3];
@@ -123,13 +131,18 @@ typedef struct edgert_prediction {
 /* All zeros is the bundle's default. */
 typedef struct edgert_detect_options {
     float threshold; /* the lowest score */
-    float overlap;   /* of two boxes whose intersection over union is above this, the weaker is dropped */
+    float overlap;   /* of two boxes of a class whose intersection over union is above this, the weaker is dropped */
+    /* NULL, or room for `capacity` masks of task.height x task.width bytes, which cover the whole frame. Each byte is
+     * the probability, out of 255, that the pixel is the object's. A model without masks leaves it alone. */
+    uint8_t *masks;
 } edgert_detect_options;
 
 typedef struct edgert_detection {
     float box[4]; /* x, y, width and height; it may reach past the frame's edge */
     float score;
-    float landmarks[10]; /* x and y of the eyes, the nose tip and the mouth's corners, each pair from the left */
+    uint32_t index;      /* its class; 0 for a face */
+    const char *label;   /* NULL if the bundle has none for it */
+    float landmarks[10]; /* a face's eyes, nose tip and mouth corners as x and y, each pair from the left */
 } edgert_detection;
 
 typedef struct edgert_info {

@@ -18,7 +18,7 @@ static edgert_status classify(edgert_model *model, const painter *brush, edgert_
         if (kept == capacity && (kept == 0 || scores[index] <= best[kept - 1].score)) continue;
         size_t place = kept < capacity ? kept++ : kept - 1;
         for (; place > 0 && best[place - 1].score < scores[index]; place--) best[place] = best[place - 1];
-        best[place] = (edgert_prediction){index, scores[index], task->labels ? task->labels[index] : NULL};
+        best[place] = (edgert_prediction){index, scores[index], label_of(task, index)};
     }
     *count = kept;
     return EDGERT_OK;

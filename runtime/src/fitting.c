@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "cpu.h"
 #include "develop.h"
 #include "error.h"
 
@@ -67,14 +68,21 @@ static view scaled(const frame *source, double scale) {
     return (view){.width = width < 1 ? 1 : (uint32_t)width, .height = height < 1 ? 1 : (uint32_t)height};
 }
 
-letterbox edgert_letterbox(const painter *brush) {
+view_layout edgert_place_views(const painter *brush) {
     const edgert_task *task = brush->task;
     double across = (double)task->width / upright_width(&brush->source);
     double down = (double)task->height / upright_height(&brush->source), scale = across < down ? across : down;
-    if (scale > 1) scale = 1;
+    if (task->letterbox == EDGERT_STRETCHED)
+        return (view_layout){{{.width = task->width, .height = task->height}}, 1, 1};
+    if (task->faces && scale > 1) scale = 1;
     view full = scaled(&brush->source, scale);
+    if (task->letterbox == EDGERT_CENTRED) {
+        full.left = (task->width - full.width) / 2;
+        full.top = (task->height - full.height) / 2;
+    }
     uint32_t short_side = full.width < full.height ? full.width : full.height;
-    if (short_side <= task->largest_face || short_side <= MINIATURE_SIDE) return (letterbox){{full}, 1, 1};
+    if (task->largest_face == 0 || short_side <= task->largest_face || short_side <= MINIATURE_SIDE)
+        return (view_layout){{full}, 1, 1};
 
     /* A face that fills this frame would be missed. */
     double shrink = (double)MINIATURE_SIDE / short_side;
@@ -82,16 +90,19 @@ letterbox edgert_letterbox(const painter *brush) {
     miniature.smallest_face = (float)(0.8 * task->largest_face * shrink);
     if (full.height + VIEW_GAP + miniature.height <= task->height) miniature.top = full.height + VIEW_GAP;
     else if (full.width + VIEW_GAP + miniature.width <= task->width) miniature.left = full.width + VIEW_GAP;
-    return (letterbox){{full, miniature}, 2, miniature.top || miniature.left ? 1 : 2};
+    return (view_layout){{full, miniature}, 2, miniature.top || miniature.left ? 1 : 2};
 }
 
 edgert_status edgert_paint_views(const painter *brush, const view *views, uint32_t count, edgert_error *error) {
     canvas all = whole(brush);
-    size_t used = (size_t)views[0].width * 3; /* the first view lies in the top left corner */
-    for (uint32_t row = 0; used < all.stride && row < views[0].height; row++)
-        memset(all.rgb + row * all.stride + used, 0, all.stride - used);
-    memset(all.rgb + views[0].height * all.stride, 0, (all.height - views[0].height) * all.stride);
-    resize_job job = {brush->source, all, 0, 0, upright_width(&brush->source), upright_height(&brush->source), false};
+    uint8_t *next = all.rgb, *end = all.rgb + all.height * all.stride, *row = part_of(brush, views[0]).rgb;
+    for (uint32_t left = views[0].height; left > 0; left--, row += all.stride) {
+        if (row > next) memset(next, brush->task->padding, (size_t)(row - next));
+        next = row + views[0].width * 3;
+    }
+    memset(next, brush->task->padding, (size_t)(end - next));
+    resize_job job = {brush->source,       all, 0, 0, upright_width(&brush->source), upright_height(&brush->source),
+                      brush->task->bicubic};
     for (uint32_t number = 0; number < count; number++) {
         job.target = part_of(brush, views[number]);
         TRY(resize(brush->cpu, job, error));
@@ -133,6 +144,8 @@ edgert_status edgert_frame_fit(const edgert_frame *given, const edgert_task *tas
         return edgert_fail(error, EDGERT_BAD_ARGUMENT,
                            "Fitting needs room for the result, sides from 1 to %d, and a crop of 0 or 0.1 to 1.",
                            MAX_PIXEL_SIDE);
+    if (!edgert_cpu_has(CPU_VECTORS, strlen(CPU_VECTORS)))
+        return edgert_fail(error, EDGERT_UNSUPPORTED, "Fitting a frame needs the CPU feature " CPU_VECTORS ".");
     painter brush = {.task = task, .rgb = rgb};
     TRY(edgert_frame_read(given, &brush.source, error));
     alignment fit;
@@ -144,6 +157,6 @@ edgert_status edgert_frame_fit(const edgert_frame *given, const edgert_task *tas
         return EDGERT_OK;
     }
     if (task->kind != EDGERT_DETECT) return edgert_paint_fitted(&brush, error);
-    letterbox layout = edgert_letterbox(&brush);
+    view_layout layout = edgert_place_views(&brush);
     return edgert_paint_views(&brush, layout.views, 1, error);
 }

@@ -19,10 +19,10 @@ typedef struct view {
 } view;
 
 /* A detector searches the frame, and perhaps a miniature of it. That lies in the margin, or else has its own run. */
-typedef struct letterbox {
+typedef struct view_layout {
     view views[2];
     uint32_t view_count, run_count;
-} letterbox;
+} view_layout;
 
 enum { VIEW_GAP = 32 };
 
@@ -35,7 +35,7 @@ bool edgert_can_fit(const edgert_task *task);
 
 edgert_status edgert_paint_fitted(const painter *brush, edgert_error *error);
 
-letterbox edgert_letterbox(const painter *brush);
+view_layout edgert_place_views(const painter *brush);
 
 /* Paints the views of one run, and pads the rest. */
 edgert_status edgert_paint_views(const painter *brush, const view *views, uint32_t count, edgert_error *error);

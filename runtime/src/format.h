@@ -128,10 +128,9 @@ typedef struct task_record {
     uint32_t kind, color, channels_first, bicubic;
     float threshold, overlap;
     uint32_t largest_face, label_count;
+    uint32_t faces, mask_output, letterbox, padding;
 } task_record;
 
-/* A row of a detector's answer, in the pixels of its input. */
-typedef struct candidate_box {
-    float score;
-    float points[14]; /* x and y of the box's two corners, and of five landmarks */
-} candidate_box;
+/* A row of a detector's answer is a score, and x and y of its box's two corners in the pixels of its input. A face's
+ * goes on with five landmarks, and an object's with its class and the number of its mask. */
+enum { FACE_ROW = 15, OBJECT_ROW = 7 };

@@ -4,6 +4,12 @@
 #include "cpu_backend.h"
 #include "gate.h"
 
+typedef struct candidate_box {
+    float score;
+    float points[FACE_ROW - 1];
+    uint32_t index, mask;
+} candidate_box;
+
 struct edgert_model {
     edgert_info info;
     plan layout;

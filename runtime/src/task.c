@@ -8,13 +8,13 @@
 
 enum { MOST_RUNS = 2 /* of a detector, for one frame */ };
 
-static size_t value_size(edgert_task_kind kind) {
-    return kind == EDGERT_DETECT ? sizeof(candidate_box) : sizeof(float);
+static size_t value_size(const edgert_task *task) {
+    return sizeof(float) * (task->kind != EDGERT_DETECT ? 1 : task->faces ? FACE_ROW : OBJECT_ROW);
 }
 
 static bool is_sane(const edgert_task *task) {
     return (unsigned)task->kind <= EDGERT_DETECT && (unsigned)task->color <= EDGERT_GREY && edgert_can_fit(task) &&
-           (task->kind == EDGERT_NO_TASK || task->size - 1 < MAX_TENSOR_SIZE / MOST_RUNS / value_size(task->kind));
+           (task->kind == EDGERT_NO_TASK || task->size - 1 < MAX_TENSOR_SIZE / MOST_RUNS / sizeof(candidate_box));
 }
 
 /* Whether sample.c can make the input from pixels. */
@@ -32,6 +32,13 @@ static bool suits_answers(const plan *layout, const edgert_task *task) {
            (count < 2 || edgert_tensor_size(layout, &layout->tensors[tensor_count(layout) - 1]) == 4);
 }
 
+static bool suits_masks(const plan *layout, const edgert_task *task) {
+    if (task->mask_output == 0) return true;
+    if (task->mask_output > layout->header.output_count) return false;
+    const plan_tensor *masks = &layout->tensors[layout->header.input_count + task->mask_output - 1];
+    return edgert_tensor_size(layout, masks) >= (uint64_t)task->size * task->width * task->height * sizeof(float);
+}
+
 /* The caller frees `member` in any case. */
 static edgert_status read_task(const plan *layout, bundle *source, pages *member, edgert_task *task,
                                edgert_error *error) {
@@ -46,11 +53,16 @@ static edgert_status read_task(const plan *layout, bundle *source, pages *member
         .kind = (edgert_task_kind)record->kind,
         .threshold = record->threshold,
         .overlap = record->overlap,
+        .label_count = record->label_count,
+        .faces = record->faces,
+        .mask_output = record->mask_output,
         .largest_face = record->largest_face,
         .width = header->pixel_width,
         .height = header->pixel_height,
         .crop_fraction = record->crop_fraction,
         .bicubic = record->bicubic,
+        .letterbox = (edgert_letterbox)record->letterbox,
+        .padding = (uint8_t)record->padding,
         .color = (edgert_format)record->color,
         .channels_first = record->channels_first,
     };
@@ -59,12 +71,11 @@ static edgert_status read_task(const plan *layout, bundle *source, pages *member
     uint64_t values = 0;
     if (header->answer_count)
         values = edgert_tensor_size(layout, &layout->tensors[header->input_count + header->output_count]);
-    task->size = (uint32_t)(values / value_size(task->kind));
+    task->size = (uint32_t)(values / value_size(task));
     uint32_t labels = 0;
     for (size_t at = sizeof *record; at < member->size; at++) labels += member->bytes[at] == 0;
-    if (is_sane(task) && values % value_size(task->kind) == 0 && suits_answers(layout, task) &&
-        (!makes_input || suits_input(layout, task)) && labels == record->label_count &&
-        (labels == 0 || labels == task->size))
+    if (is_sane(task) && values % value_size(task) == 0 && suits_answers(layout, task) &&
+        (!makes_input || suits_input(layout, task)) && labels == record->label_count && suits_masks(layout, task))
         return EDGERT_OK;
     return edgert_damaged(error, "its task does not suit its plan");
 }
@@ -91,9 +102,9 @@ static edgert_status list_labels(edgert_model *model, edgert_error *error) {
 /* The size of each part of the task's memory: the outputs, two answers, the pixels, and a detector's candidates. */
 static size_t part_size(const edgert_model *model, const edgert_task *task, uint32_t part) {
     uint32_t outputs = model->info.output_count;
-    size_t values = task->size * value_size(task->kind);
+    size_t values = task->size * value_size(task);
     size_t rest[] = {values, sizeof(float), picture_size(&model->layout),
-                     task->kind == EDGERT_DETECT ? MOST_RUNS * values : 0};
+                     task->kind == EDGERT_DETECT ? MOST_RUNS * task->size * sizeof(candidate_box) : 0};
     return ((part < outputs ? model->info.outputs[part].size : rest[part - outputs]) / ALIGNMENT + 1) * ALIGNMENT;
 }
 
@@ -126,7 +137,8 @@ void edgert_task_close(edgert_model *model) {
 
 edgert_status edgert_attach_head(edgert_model *model, const edgert_task *task, edgert_head *head, edgert_error *error) {
     if (!model || !task || !head || model->info.task.kind != EDGERT_NO_TASK || task->kind == EDGERT_NO_TASK ||
-        !is_sane(task) || task->width != model->info.pixel_width || task->height != model->info.pixel_height)
+        !is_sane(task) || !suits_masks(&model->layout, task) || task->width != model->info.pixel_width ||
+        task->height != model->info.pixel_height)
         return edgert_fail(error, EDGERT_BAD_ARGUMENT,
                            "A head needs a model without a task, and a valid task of the model's own picture size.");
     TRY(reserve_memory(model, task, error));

@@ -18,6 +18,10 @@ edgert_status edgert_task_begin(edgert_model *model, edgert_task_kind kind, cons
 /* Runs from `pixels` to the answers. */
 edgert_status edgert_task_run(edgert_model *model, edgert_error *error);
 
+static inline const char *label_of(const edgert_task *task, uint32_t index) {
+    return task->labels && index < task->label_count ? task->labels[index] : NULL;
+}
+
 static inline void *answer(const edgert_model *model, uint32_t number) {
     return model->task_outputs[model->info.output_count + number];
 }

@@ -51,13 +51,15 @@ static void print_classes(const edgert_prediction *best, size_t count) {
     printf("]");
 }
 
-static void print_detections(const edgert_detection *found, size_t count) {
+static void print_detections(const edgert_detection *found, size_t count, bool faces) {
     printf("\"detections\": [");
     for (size_t at = 0; at < count; at++) {
         printf("%s{\"score\": %.7g, ", at ? ", " : "", (double)found[at].score);
+        if (found[at].label) print_text("label", found[at].label);
         print_numbers("box", found[at].box, 4);
         printf(", ");
-        print_numbers("landmarks", found[at].landmarks, 10);
+        if (faces) print_numbers("landmarks", found[at].landmarks, 10);
+        else printf("\"index\": %u", found[at].index);
         printf("}");
     }
     printf("]");
@@ -83,7 +85,7 @@ void answer_frames(edgert_model *model, const char *size, const stream_settings 
         if (status != EDGERT_OK) quit(1, "%s", error.message);
         printf("{\"frame\": %llu, ", number);
         if (task->kind == EDGERT_EMBED) print_numbers("embedding", answer, room);
-        else if (task->kind == EDGERT_DETECT) print_detections(answer, count);
+        else if (task->kind == EDGERT_DETECT) print_detections(answer, count, task->faces);
         else print_classes(answer, count);
         if (printf("}\n") < 0 || fflush(stdout) != 0) quit(1, "The answer cannot be written.");
     }

@@ -133,7 +133,8 @@ static edgert_status answer_frame(edgert_model *model, const edgert_frame *given
     size_t count;
     switch (edgert_describe(model)->task.kind) {
     case EDGERT_CLASSIFY: return edgert_classify(model, given, best, 3, &count, error);
-    case EDGERT_DETECT: return edgert_detect(model, given, &(edgert_detect_options){0.1f, 0}, found, 3, &count, error);
+    case EDGERT_DETECT:
+        return edgert_detect(model, given, &(edgert_detect_options){.threshold = 0.1f}, found, 3, &count, error);
     default: return edgert_embed(model, given, landmarks, vector, &flaw, error);
     }
 }

@@ -90,7 +90,7 @@ def test_nothing_is_found_in_an_empty_picture(detector, shape):
 
 
 def test_swapped_bundles_are_refused(pipeline):
-    with pytest.raises(edgert.Error, match="cannot detect: it was compiled with --task embed"):
+    with pytest.raises(edgert.Error, match="cannot detect faces: it was compiled with --task embed"):
         edgert.FacePipeline(pipeline.embedder, pipeline.detector)
 
 

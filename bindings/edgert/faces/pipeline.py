@@ -44,14 +44,14 @@ class FacePipeline:
                 else model
                 for model in (detector, embedder)
             )
-            self.detector.require("detect")
+            self.detector.require("detect faces")
             self.embedder.require("embed")
             self._loaded = loaded.pop_all()
 
     def __call__(self, image: ImageLike, color: str = "rgb") -> list[Face]:
         picture = Picture.of(image, color)
         return [
-            Face(*found, *self.embedder.embed_face(picture, found.landmarks))
+            Face(found.box, found.landmarks, found.score, *self.embedder.embed_face(picture, found.landmarks))
             for found in self.detector.detect(picture, threshold=self.threshold)
         ]
 

@@ -49,7 +49,7 @@ class Picture:
         if self._frame:
             return self._frame
         scales = task.width / self.width, task.height / self.height
-        if task.kind == lib.EDGERT_DETECT:
+        if task.kind == lib.EDGERT_DETECT and task.letterbox != lib.EDGERT_STRETCHED:
             return Frame(self._decoder.pixels(min(scales)))
         detail = max(scales) / (task.crop_fraction or 1)
         # An eighth, which a JPEG stores directly, is too cheap to pass over.

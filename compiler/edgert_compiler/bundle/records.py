@@ -27,7 +27,7 @@ _LARGEST_SCALE = float(np.finfo(np.float32).max)
 _HEADER = struct.Struct("<13If11I")
 _TENSOR = struct.Struct(f"<4I{MAX_RANK}I")
 _STEP = struct.Struct("<7IQ13I")
-_TASK = struct.Struct("<7d4I2f2I")
+_TASK = struct.Struct("<7d4I2f6I")
 
 
 class Members(NamedTuple):
@@ -59,7 +59,9 @@ def pack_task(description: Description, head: Head | None) -> bytes | None:
     family = head.family if isinstance(head, BoxHead) else None
     defaults = (family.threshold, family.overlap, family.largest_face) if family else (description.threshold or 0, 0, 0)
     fields = task.kind, task.color, task.channels_first, task.bicubic
-    record = _TASK.pack(task.crop_fraction, *task.mean, *task.std, *fields, *defaults, len(labels))
+    masks = head.masks + 1 if isinstance(head, BoxHead) and head.masks is not None else 0
+    detector = task.faces, masks, task.letterbox, task.padding
+    record = _TASK.pack(task.crop_fraction, *task.mean, *task.std, *fields, *defaults, len(labels), *detector)
     return record + b"".join(label.encode() + b"\0" for label in labels)
 
 

@@ -43,6 +43,8 @@ class Stated:
     labels: tuple[str, ...] | None = None
     threshold: float | None = None
     licence: str | None = None
+    # The outputs with its "boxes" (y first, as shares of the picture's sides), "index", "scores" and perhaps "count".
+    detections: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

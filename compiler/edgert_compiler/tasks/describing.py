@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgert.errors import Error
-from edgert.manifest import TASKS, Description, Preprocessing
+from edgert.manifest import OBJECT_TASKS, TASKS, Description, Preprocessing
 
 from ..frontends import ImportedModel
 from ..frontends.imported import spell
@@ -18,6 +18,7 @@ from .detectors import FAMILIES
 from .heads import Head, VectorHead
 from .sample import picture_layout
 
+_LABELLED = ("classify", *OBJECT_TASKS)
 _IMAGENET_CROP = 0.875
 _USUAL_SCALES = """
   --mean 123.675,116.28,103.53 --std 58.395,57.12,57.375   ImageNet's: torchvision, timm, Gluon
@@ -73,8 +74,8 @@ def _levels(option: str, given: Levels | None) -> tuple[float, ...] | None:
 
 def choose_task(model: ImportedModel, usage: Usage) -> str | None:
     task = usage.task or model.stated.task or ("classify" if usage.labels is not None else None)
-    if usage.labels is not None and task != "classify":
-        raise Error(f"--labels is for classifiers, and the task is {task}.")
+    if usage.labels is not None and task not in _LABELLED:
+        raise Error(f"--labels is for classifiers and object detectors, and the task is {task}.")
     return task
 
 
@@ -95,9 +96,11 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
         )
     height, width, channels = (tensor.shape[axis] for axis in ((2, 3, 1) if layout == "nchw" else (1, 2, 3)))
     raw = normalises_pixels(model.module)
-    base = model.stated.preprocessing or (FAMILIES[task].preprocessing if task in FAMILIES and not raw else None)
+    usual = FAMILIES[task].preprocessing if task in FAMILIES else None
+    plain = Preprocessing(0, 0, color=usual.color if usual else "rgb")
+    base = model.stated.preprocessing or (None if raw else usual)
     if tensor.dtype == "int8" and not given.keys() & {"mean", "std"}:
-        base = Preprocessing(0, 0, color="bgr" if task == "yunet" else "rgb", mean=(128.0,) * 3)
+        base = plain._replace(mean=(128.0,) * 3)
     elif tensor.dtype != "float32":
         base = None
     if base is None and not raw and tensor.dtype != "uint8" and not given.keys() & {"mean", "std"}:
@@ -105,7 +108,9 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
             "The file does not say how the model's pixels are scaled, and a guess would give wrong results silently. "
             f"Give the values that it was trained with, and --color bgr if that was its order:{_USUAL_SCALES}"
         )
-    base = base or Preprocessing(0, 0, color="bgr" if task == "yunet" else "rgb")
+    base = base or plain
+    if task in OBJECT_TASKS:
+        base = base._replace(letterbox=usual.letterbox if usual else "stretched", padding=usual.padding if usual else 0)
     if task == "classify" and base.crop_fraction is None:
         base = base._replace(crop_fraction=_IMAGENET_CROP)
     chosen = base._replace(width=width, height=height, layout=layout, **given, **framing)  # type: ignore[arg-type]
@@ -146,7 +151,7 @@ def choose_labels(model: ImportedModel, task: str | None, usage: Usage) -> tuple
     labels = model.stated.labels if usage.labels is None else tuple(usage.labels)
     if any("\0" in label for label in labels or ()):
         raise Error("A label holds a zero byte. Save the labels as UTF-8 text.")
-    return labels if task == "classify" else None
+    return labels if task in _LABELLED else None
 
 
 def describe(

@@ -1,11 +1,11 @@
-"""What the outputs of each family of face detectors mean.
+"""What the outputs of each family of detectors mean.
 
 A family's formulas take an `Anchor`, whose values are NumPy's arrays when a result is predicted, and TIR's expressions
 when the head's kernel is generated.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from edgert.manifest import Preprocessing
@@ -18,9 +18,10 @@ AXES = (0, 1)  # x, then y
 class Anchor:
     """One of the places where a detector looks for a box."""
 
-    read: Callable[[str, int], Any]  # one of its values, by the output's role and the value's number
+    read: Callable[[str, Any], Any]  # one of its values, by the output's role and the value's number
     cell: tuple[Any, Any]  # column and row
     stride: int
+    unit: tuple[float, float]  # input pixels for a coordinate of 1, where the model has decoded its boxes
     number: int  # among those of its cell
     maths: Any  # has `exp` and `sqrt`
 
@@ -36,14 +37,14 @@ class Role:
 
 @dataclass(frozen=True)
 class Family:
-    roles: dict[str, Role]
-    anchors: int  # in each cell
-    score: Callable[[Anchor], Any]
-    points: Callable[[Anchor], list[Any]]  # x and y of the box's two corners and of five landmarks, in input pixels
-    preprocessing: Preprocessing  # what its models are trained with, at no size
-    threshold: float  # the default score that makes a face
-    largest_face: int  # the height, in the input's pixels, up to which it finds faces reliably
+    score: Callable[[Anchor], Any]  # which the best of any "class scores" then multiplies
+    points: Callable[[Anchor], list[Any]]  # x and y of the box's two corners and of a face's landmarks, in input pixels
+    preprocessing: Preprocessing | None  # what its models are trained with, at no size
+    threshold: float  # the default
     overlap: float = 0.3
+    largest_face: int = 0  # the height, in the input's pixels, up to which it finds faces reliably
+    roles: dict[str, Role] = field(default_factory=dict)  # a face detector's outputs
+    anchors: int = 1  # in each cell
     channels_first: bool = False  # its outputs are maps, as the convolutions leave them
 
 
@@ -55,9 +56,13 @@ def _from_cell(at: Anchor, role: str, count: int) -> list[Any]:
     return [(at.cell[value % 2] + at.read(role, value)) * float(at.stride) for value in range(count)]
 
 
-def _yunet_points(at: Anchor) -> list[Any]:
+def _yolox_points(at: Anchor) -> list[Any]:
     size = [at.maths.exp(at.read("boxes", 2 + axis)) * float(at.stride) for axis in AXES]
-    return _corners(_from_cell(at, "boxes", 2), size) + _from_cell(at, "landmarks", 10)
+    return _corners(_from_cell(at, "boxes", 2), size)
+
+
+def _yunet_points(at: Anchor) -> list[Any]:
+    return _yolox_points(at) + _from_cell(at, "landmarks", 10)
 
 
 def _scrfd_points(at: Anchor) -> list[Any]:
@@ -75,11 +80,28 @@ def _retinaface_points(at: Anchor) -> list[Any]:
     return _corners(from_centre("boxes", 2), size) + from_centre("landmarks", 10)
 
 
+def _in_pixels(at: Anchor) -> list[Any]:
+    return [at.read("boxes", value) * at.unit[value % 2] for value in range(4)]
+
+
+def decoded_points(at: Anchor) -> list[Any]:
+    values = _in_pixels(at)
+    return _corners(values[:2], values[2:])
+
+
+def y_first_points(at: Anchor) -> list[Any]:
+    return [at.read("boxes", value ^ 1) * at.unit[value % 2] for value in range(4)]
+
+
+def _own_score(at: Anchor) -> Any:
+    return at.read("scores", 0)
+
+
+_ULTRALYTICS = Preprocessing(0, 0, std=(255.0,) * 3, letterbox="centred", padding=114)
 _SHAPES = {"boxes": Role(4, "box"), "landmarks": Role(10, "kps|landm")}
 FAMILIES = {
     "yunet": Family(
-        {"classes": Role(1, "cls|obj"), "objects": Role(1, "cls|obj"), **_SHAPES},
-        anchors=1,
+        roles={"classes": Role(1, "cls|obj"), "objects": Role(1, "cls|obj"), **_SHAPES},
         score=lambda at: at.maths.sqrt(at.read("classes", 0) * at.read("objects", 0)),
         points=_yunet_points,
         preprocessing=Preprocessing(0, 0, color="bgr"),
@@ -87,16 +109,16 @@ FAMILIES = {
         largest_face=640,
     ),
     "scrfd": Family(
-        {"scores": Role(1, "score"), **_SHAPES},
+        roles={"scores": Role(1, "score"), **_SHAPES},
         anchors=2,
-        score=lambda at: at.read("scores", 0),
+        score=_own_score,
         points=_scrfd_points,
         preprocessing=Preprocessing(0, 0, mean=(127.5,) * 3, std=(128.0,) * 3),
         threshold=0.55,
         largest_face=384,
     ),
     "retinaface": Family(
-        {"scores": Role(2, "prob", by_value=True), **_SHAPES},
+        roles={"scores": Role(2, "prob", by_value=True), **_SHAPES},
         anchors=2,
         score=lambda at: at.read("scores", 1),
         points=_retinaface_points,
@@ -105,4 +127,8 @@ FAMILIES = {
         largest_face=640,
         channels_first=True,
     ),
+    "yolox": Family(_own_score, _yolox_points, Preprocessing(0, 0, color="bgr", padding=114), 0.3, 0.45),
+    "yolov5": Family(_own_score, decoded_points, _ULTRALYTICS, 0.25, 0.45),
+    "yolov8": Family(lambda _: 1.0, decoded_points, _ULTRALYTICS, 0.25, 0.7),
+    "objects": Family(_own_score, _in_pixels, None, 0.5, 1.0),  # the model has done its own suppression
 }

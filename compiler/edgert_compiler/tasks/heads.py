@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from edgert.manifest import Tensor
+from edgert.manifest import FACE_TASKS, Tensor
 
 from .detectors import Anchor, Family
-
-CANDIDATE = 15  # values in a row: the score, and then `Family.points`
 
 
 @dataclass(frozen=True)
@@ -66,38 +64,55 @@ class Field:
     cell: int
     anchor: int
     value: int
+    offset: int = 0
 
 
 @dataclass(frozen=True)
 class Level:
-    """The outputs for one stride."""
+    """The outputs for one stride, or a list of boxes as one row of cells."""
 
     stride: int
     rows: int
     columns: int
     fields: dict[str, Field]
+    unit: tuple[float, float] = (1.0, 1.0)
 
     def anchor(self, load: Callable[[Source, Any], Any], index: Any, cell: Any, number: int, maths: Any) -> Anchor:
         """That of the cell with this `index`, column and row."""
 
-        def read(role: str, value: int) -> Any:
+        def read(role: str, value: Any) -> Any:
             field = self.fields[role]
-            return load(field.source, index * field.cell + (number * field.anchor + value * field.value))
+            return load(field.source, index * field.cell + (field.offset + number * field.anchor + value * field.value))
 
-        return Anchor(read, cell, self.stride, number, maths)
+        return Anchor(read, cell, self.stride, self.unit, number, maths)
 
 
 @dataclass(frozen=True)
 class BoxHead:
-    """Lists the anchors that reach a threshold. The runtime suppresses them, over all of a frame's runs."""
+    """Lists the anchors that reach a threshold. The runtime suppresses them, over all of a frame's runs.
+
+    A row is the score and `Family.points`. An object's goes on with its class and its cell, which numbers its mask.
+    """
 
     task: str
     family: Family
     levels: tuple[Level, ...]
+    classes: int = 0  # how many "class scores" an anchor has; with none, an object has an "index"
+    count: Source | None = None  # how many cells are in use
+    masks: int | None = None  # the output that has them
+
+    @property
+    def faces(self) -> bool:
+        return self.task in FACE_TASKS
+
+    @property
+    def row_size(self) -> int:
+        return 15 if self.faces else 7
 
     @property
     def sources(self) -> list[Source]:
-        return list(dict.fromkeys(field.source for level in self.levels for field in level.fields.values()))
+        read = [field.source for level in self.levels for field in level.fields.values()]
+        return list(dict.fromkeys([*read, self.count] if self.count else read))
 
     @property
     def size(self) -> int:
@@ -105,7 +120,7 @@ class BoxHead:
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        return Tensor("candidates", (self.size, CANDIDATE), "float32"), Tensor("count", (1,), "int32")
+        return Tensor("candidates", (self.size, self.row_size), "float32"), Tensor("count", (1,), "int32")
 
     def answers(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """With no threshold, as the check runs it."""
@@ -118,9 +133,21 @@ class BoxHead:
                 for number in range(self.family.anchors)
             )
             with np.errstate(all="ignore"):
-                values = [[self.family.score(at), *self.family.points(at)] for at in anchors]
-            rows.append(np.transpose(values, (2, 0, 1)).reshape(-1, CANDIDATE))
-        return [np.concatenate(rows), np.array([self.size])]
+                values = [self._columns(at, index) for at in anchors]
+            rows.append(np.transpose(values, (2, 0, 1)).reshape(-1, self.row_size))
+        candidates = np.concatenate(rows)
+        count = int(np.clip(np.rint(real[self.count][0]), 0, self.size)) if self.count else self.size
+        candidates[count:] = np.nan  # as the check finds what no kernel has written
+        return [candidates, np.array([count])]
+
+    def _columns(self, at: Anchor, cells: np.ndarray) -> list[np.ndarray]:
+        score, points = self.family.score(at), self.family.points(at)
+        if self.faces:
+            return [score, *points]
+        if not self.classes:
+            return [score, *points, at.read("index", 0), cells]
+        scores = at.read("class scores", np.arange(self.classes)[:, None])
+        return [score * scores.max(axis=0), *points, scores.argmax(axis=0), cells]
 
 
 type Head = VectorHead | BoxHead

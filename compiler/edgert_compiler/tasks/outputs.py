@@ -1,20 +1,20 @@
 """Finds the outputs that a task's head reads, by their shapes and names. Exports order them as they please."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from tvm import relax
 
 from edgert.errors import Error
-from edgert.manifest import Preprocessing, Tensor
+from edgert.manifest import FACE_TASKS, Preprocessing, Tensor
 
 from ..frontends import ImportedModel
-from ..frontends.imported import spell
 from ..sizes import ceil_div
 from .detectors import FAMILIES, STRIDES, Family, Role
-from .heads import BoxHead, Field, Head, Level, Source, VectorHead
+from .heads import BoxHead, Field, Head, Level, VectorHead
+from .lookup import for_one_picture, listed, named, narrowed, size_of, source_of
+from .objects import object_head
 from .sample import Sample
 
 _NAMES = {"classify": "prob|logit|score|softmax|pred|class", "embed": "embed|feat|descri|fc1"}
@@ -28,13 +28,17 @@ def choose_head(
     if task is None or picture is None:
         return None
     if task in FAMILIES:
-        head = BoxHead(task, FAMILIES[task], tuple(_level(model, task, picture, stride) for stride in STRIDES))
-        scores = head.answers(sample.outputs)[0][:, 0]
+        if task in FACE_TASKS:
+            head = BoxHead(task, FAMILIES[task], tuple(_level(model, task, picture, stride) for stride in STRIDES))
+        else:
+            head = object_head(model, task, picture, labels, sample.outputs)
+        rows, (count,) = head.answers(sample.outputs)
+        scores = rows[:count, 0]
         if not ((scores >= 0) & (scores <= 1.001)).all():
             raise Error(f"As a {task} detector, the model gives scores outside 0 to 1. Check --task and --cut.")
         return head
     output = _vector(model, task, None if labels is None else len(labels))
-    source, size = _source(model, output), _size(model, output)
+    source, size = source_of(model, output), size_of(model, output)
     if labels is not None and len(labels) != size:
         hint = " TensorFlow's models have a first class for the background." * (abs(len(labels) - size) == 1)
         raise Error(f"The model has {size} classes, but there are {len(labels)} labels. Give one on each line.{hint}")
@@ -44,54 +48,24 @@ def choose_head(
     return VectorHead(task, source, size, logits)
 
 
-def _source(model: ImportedModel, output: Tensor) -> Source:
-    number = model.output_names.index(output.name)
-    return Source(number, model.output_grids()[number])
-
-
-def _size(model: ImportedModel, output: Tensor) -> int:
-    return math.prod(_for_one_picture(model, output) or ())
-
-
-def _for_one_picture(model: ImportedModel, output: Tensor) -> tuple[int, ...] | None:
-    """Its shape without the batch, or None if the pictures of a batch do not lie one after another."""
-    batch = model.inputs[0].shape[0]
-    return output.shape if batch == 1 else output.shape[1:] if output.shape[:1] == (batch,) else None
-
-
-def _narrowed(outputs: list[Tensor], *tests: Callable[[Tensor], object]) -> list[Tensor]:
-    """Applies each test that leaves some."""
-    for test in tests:
-        outputs = list(filter(test, outputs)) or outputs
-    return outputs
-
-
-def _named(pattern: str) -> Callable[[Tensor], object]:
-    return lambda output: re.search(pattern, output.name, re.IGNORECASE)
-
-
-def _listed(outputs: Sequence[Tensor]) -> str:
-    return ", ".join(f"{output.name!r} ({spell(output.shape)})" for output in outputs)
-
-
 def _vector(model: ImportedModel, task: str, classes: int | None) -> Tensor:
-    shapes = {output: _for_one_picture(model, output) for output in model.outputs}
+    shapes = {output: for_one_picture(model, output) for output in model.outputs}
     vectors = [output for output, shape in shapes.items() if shape is not None and math.prod(shape) in (*shape, 1)]
     if not vectors:
         raise Error(
-            f"--task {task} needs an output that is one vector, and the model has {_listed(model.outputs)}. "
+            f"--task {task} needs an output that is one vector, and the model has {listed(model.outputs)}. "
             "Choose another tensor with --cut NAME, or leave out --task."
         )
-    vectors = _narrowed(
+    vectors = narrowed(
         vectors,
         lambda output: np.dtype(output.dtype).kind == "f" or output.name in model.grids,
         lambda output: (
-            _size(model, output) >= _SHORTEST_EMBEDDING if task == "embed" else _size(model, output) == classes
+            size_of(model, output) >= _SHORTEST_EMBEDDING if task == "embed" else size_of(model, output) == classes
         ),
-        _named(_NAMES[task]),
+        named(_NAMES[task]),
     )
     if len(vectors) > 1:
-        raise Error(f"--task {task} could use any of the outputs {_listed(vectors)}. Choose one with --cut NAME.")
+        raise Error(f"--task {task} could use any of the outputs {listed(vectors)}. Choose one with --cut NAME.")
     return vectors[0]
 
 
@@ -118,23 +92,23 @@ def _level(model: ImportedModel, task: str, picture: Preprocessing, stride: int)
         layouts = {
             output: strides
             for output in model.outputs
-            if (strides := _strides(_for_one_picture(model, output), family, role, rows, columns))
+            if (strides := _strides(for_one_picture(model, output), family, role, rows, columns))
         }
         found = list(layouts)
         if len(found) > len(alike):
-            found = _narrowed(found, _named(role.names), _named(rf"(?<!\d){stride}$"))
+            found = narrowed(found, named(role.names), named(rf"(?<!\d){stride}$"))
         if len(found) > len(alike):
             raise Error(
-                f"Any of the outputs {_listed(found)} could be a {task} detector's {alike[0]} at stride {stride}. "
+                f"Any of the outputs {listed(found)} could be a {task} detector's {alike[0]} at stride {stride}. "
                 "Name all those that it is to use, each with --cut NAME."
             )
         if len(found) < len(alike):
             raise Error(
                 f"The model's outputs are not those of a {task} detector with landmarks: none has the {alike[-1]} for "
                 f"{rows}x{columns} cells. Check --task, and that the sides in --shape are multiples of 32. It has "
-                f"{_listed(model.outputs)}."
+                f"{listed(model.outputs)}."
             )
-        fields |= {name: Field(_source(model, each), *layouts[each]) for name, each in zip(alike, found, strict=True)}
+        fields |= {name: Field(source_of(model, each), *layouts[each]) for name, each in zip(alike, found, strict=True)}
     return Level(stride, rows, columns, fields)
 
 

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 from edgert.manifest import Tensor
 
-from ...tasks.heads import CANDIDATE, BoxHead, Head, Source, VectorHead
+from ...tasks.detectors import Anchor
+from ...tasks.heads import BoxHead, Head, Source, VectorHead
 from . import tir
 from .llvm import KernelModule
 from .tir import Expr, Pointer, T
@@ -77,15 +78,39 @@ def _unit_vector(head: VectorHead, load: Load, result: Pointer, length: Pointer)
 def _candidates(head: BoxHead, load: Load, threshold: Expr, rows: Pointer, total: Pointer) -> None:
     count = tir.Registers(1, "int32")
     count[0] = T.int32(0)
+
+    def keep(score: Expr, at: Anchor, rest: Callable[[], list[Expr]]) -> None:
+        with tir.when(score >= threshold):
+            for place, value in enumerate([score, *head.family.points(at), *rest()]):
+                rows.store(count[0] * head.row_size + place, value)
+            count[0] += 1
+
+    def consider(at: Anchor, cell: Expr) -> None:
+        score = tir.bind(tir.splat(head.family.score(at), 1))
+        if not head.classes:
+            keep(score, at, lambda: [] if head.faces else [at.read("index", 0), T.Cast("float32", cell)])
+            return
+        with tir.when(score >= threshold):  # no class's score is above 1
+            best, index = _best_class(at, head.classes)
+            keep(tir.bind(score * best), at, lambda: [T.Cast("float32", index), T.Cast("float32", cell)])
+
     for level in head.levels:
-        with T.serial(0, level.rows * level.columns) as index:
+        cells: Expr = level.rows * level.columns
+        if head.count:
+            cells = tir.bind(T.Cast("int32", T.min(T.max(load(head.count, 0) + 0.5, 0.0), float(cells))))
+        with T.serial(0, cells) as index:
             row, column = tir.divide(index, level.columns)
             cell = T.Cast("float32", column), T.Cast("float32", row)
             for number in range(head.family.anchors):
-                at = level.anchor(load, index, cell, number, _MATHS)
-                score = tir.bind(head.family.score(at))
-                with tir.when(score >= threshold):
-                    for place, value in enumerate([score, *head.family.points(at)]):
-                        rows.store(count[0] * CANDIDATE + place, value)
-                    count[0] += 1
+                consider(level.anchor(load, index, cell, number, _MATHS), index)
     total.store(0, count[0])
+
+
+def _best_class(at: Anchor, classes: int) -> tuple[Expr, Expr]:
+    best, index = tir.Registers(1, "float32"), tir.Registers(1, "int32")
+    best[0], index[0] = at.read("class scores", 0), T.int32(0)
+    with T.serial(1, classes) as number:
+        score = tir.bind(at.read("class scores", number))
+        with tir.when(score > best[0]):
+            best[0], index[0] = score, number
+    return best[0], index[0]
