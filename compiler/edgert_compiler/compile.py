@@ -15,14 +15,14 @@ from .codegen.common.program import Program
 from .codegen.cpu.build import build_program
 from .codegen.gpu.build import build_opencl_program
 from .frontends.imported import Shapes
-from .frontends.sources import open_source
+from .frontends.sources import Source, open_source
 from .quantise.formats import Narrowing
 from .quantise.precision import HALF_TOLERANCE, Prover, Request, is_quantised
 from .targets.cpus import Target, find_target, host_target
 from .targets.gpus import find_gpu
 from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
 from .tasks.expectation import expect
-from .tasks.labels import read_labels
+from .tasks.labels import possible_class_counts, read_labels
 from .tasks.outputs import choose_head
 from .tasks.sample import make_sample
 from .tuning.apply import Tuning
@@ -31,7 +31,7 @@ FilePath = str | os.PathLike[str]
 
 
 def compile_model(
-    source: FilePath,
+    source: FilePath | Source,
     output: FilePath,
     *,
     targets: Sequence[str] = ("host",),
@@ -62,12 +62,14 @@ def compile_model(
     for name in names:  # a misspelling fails before the model is read
         find_gpu(opencl, find_target(name).name)
     _check_destination(Path(output))
-    listed = read_labels(Path(labels)) if isinstance(labels, str | os.PathLike) else labels
-    usage = Usage(task, listed, color, mean, std, crop, interpolation)
+    usage = Usage(task, None, color, mean, std, crop, interpolation)
 
-    progress(f"Reading {source}")
-    opened = open_source(source, shapes=shapes, epoch=epoch, weights=weights)
+    progress(f"Reading {source.name if isinstance(source, Source) else source}")
+    opened = source if isinstance(source, Source) else open_source(source, shapes=shapes, epoch=epoch, weights=weights)
     model = opened.cut(outputs)
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels), possible_class_counts(model.outputs))
+    usage = replace(usage, labels=labels)
     integers = precision == "int8" or is_quantised(model)
     chosen, host = choose_targets(names, integers), host_target(integers)
     if tuning:
