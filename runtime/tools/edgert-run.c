@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "console.h"
 #include "stream.h"
@@ -66,12 +65,6 @@ typedef struct timings {
     uint64_t checksum;
     bool repeatable;
 } timings;
-
-static uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
 
 static double number(const char *text, const char *option, double limit) {
     char *end;

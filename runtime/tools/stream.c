@@ -78,12 +78,13 @@ void answer_frames(edgert_model *model, const char *size, const stream_settings 
     if (task->kind == EDGERT_NO_TASK) quit(1, "The bundle has no task, or is of format 1. Compile it with `--task`.");
     for (unsigned long long number = 0; (got = fread(bytes, 1, length, stdin)) == length; number++) {
         edgert_error error;
+        uint64_t start = now();
         edgert_status status = task->kind == EDGERT_EMBED ? edgert_embed(model, &frame, NULL, answer, NULL, &error)
                                : task->kind == EDGERT_DETECT
                                    ? edgert_detect(model, &frame, &settings->detection, answer, room, &count, &error)
                                    : edgert_classify(model, &frame, answer, room, &count, &error);
         if (status != EDGERT_OK) quit(1, "%s", error.message);
-        printf("{\"frame\": %llu, ", number);
+        printf("{\"frame\": %llu, \"nanoseconds\": %llu, ", number, (unsigned long long)(now() - start));
         if (task->kind == EDGERT_EMBED) print_numbers("embedding", answer, room);
         else if (task->kind == EDGERT_DETECT) print_detections(answer, count, task->faces);
         else print_classes(answer, count);
