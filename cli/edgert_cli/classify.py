@@ -11,11 +11,12 @@ from PIL import Image
 
 from edgert.errors import Error
 from edgert.model import load
+from edgert.pictures.folders import expand_folders
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE")
-    parser.add_argument("images", metavar="IMAGE", nargs="+")
+    parser.add_argument("images", metavar="IMAGE", nargs="+", help="a picture, or a folder of them")
     parser.add_argument("--top", type=int, default=5, help="how many classes to print (default: 5)")
     parser.add_argument("--threads", type=int, help="default: one for each core")
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, opencl or opencl:NAME")
@@ -23,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reports = []
+    reports: list[dict[str, object]] = []
     with load(args.bundle, threads=args.threads, device=args.device) as model:
         model.require("classify")
         Image.preinit()  # loading the decoders is no part of a picture's time
-        for image in args.images:
+        for image in expand_folders(args.images):
             start = time.perf_counter()
             try:
                 predictions = model.classify(image, args.top)

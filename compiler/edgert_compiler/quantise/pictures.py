@@ -4,9 +4,9 @@ import hashlib
 import random
 from pathlib import Path
 
-from edgert.enrolment import files_under
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
+from edgert.pictures.folders import files_under
 from edgert.pictures.picture import Picture
 
 from ..graph.nodes import Array
@@ -18,7 +18,7 @@ def read_pictures(folder: Path, preprocessing: Preprocessing, task: str | None) 
     """The pixels to calibrate on, and the quarter of all that is held out. Other files are passed over."""
     if not folder.is_dir():
         raise Error(f"--calibrate needs a folder of pictures, and {folder} is not a folder.")
-    files, problems = files_under(folder), []
+    files, problems = files_under(folder, through_links=True), []
     random.Random(0).shuffle(files)  # folders are often sorted by class or by person
     distinct: dict[bytes, Array] = {}  # a copy of a picture that was calibrated on must not judge the result
     for file in files:
