@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 FACE_TASKS, OBJECT_TASKS = ("yunet", "scrfd", "retinaface"), ("yolox", "yolov5", "yolov8", "objects")
@@ -44,6 +45,22 @@ class Agreement(NamedTuple):
     integer_layers: int
     float_layers: int  # kept in float for accuracy
 
+    @property
+    def same_top1(self) -> int | None:
+        return None if self.top1 is None else round(self.top1 * self.pictures)
+
+    @property
+    def least_top1(self) -> float | None:
+        """The share of such pictures that agree at least, with 95% confidence: Clopper and Pearson's bound."""
+        if self.same_top1 is None:
+            return None
+        total, counts = self.pictures, range(self.same_top1, self.pictures + 1)
+
+        def chance(share: float) -> float:
+            return sum(math.comb(total, count) * share**count * (1 - share) ** (total - count) for count in counts)
+
+        return max((percent / 100 for percent in range(100) if chance(percent / 100) <= 0.05), default=0.0)
+
 
 class Description(NamedTuple):
     """The part of `manifest.json` that is the same for every target."""
@@ -62,6 +79,7 @@ class Description(NamedTuple):
     # If the source's outputs are quantised, each stands for (value - zero) * scale.
     output_scales: tuple[float, ...] | None = None
     output_zeros: tuple[int, ...] | None = None
+    oracle_edited: bool = False  # the oracle could not run the file as it was, and ran edgert's edit of it
 
     def to_json(self) -> dict[str, Any]:
         return {key: value._asdict() if key in _RECORDS and value else value for key, value in self._asdict().items()}

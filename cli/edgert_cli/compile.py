@@ -103,11 +103,16 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({**report, "model": description.to_json()}, indent=1))
         return 0
     print(f"{args.output}: {description.name} for {', '.join(targets)}, {size / 1e6:.1f} MB, in {seconds} s")
-    print(f"checked against {description.oracle}")
+    edited = ", which could not run the file as it is and ran edgert's edit of it" * description.oracle_edited
+    print(f"checked against {description.oracle}{edited}")
     if agreement := description.agreement:
-        top1 = "" if agreement.top1 is None else f", same top-1 on {agreement.top1:.0%}"
         print(f"int8: {agreement.integer_layers} integer layers, {agreement.float_layers} kept in float for accuracy")
-        print(f"on {agreement.pictures} held-out pictures: mean cosine to fp32 {agreement.cosine:.4f}{top1}")
+        print(f"on {agreement.pictures} held-out pictures: mean cosine to fp32 {agreement.cosine:.4f}")
+        if agreement.top1 is not None:
+            print(
+                f"same top-1 on {agreement.same_top1} of {agreement.pictures}, which shows only that at least "
+                f"{agreement.least_top1:.0%} of such pictures agree (95% confidence)"
+            )
     elif description.precision != "fp32":
         print(f"precision: {description.precision}")
     if tuning:

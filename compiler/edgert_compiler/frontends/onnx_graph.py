@@ -84,13 +84,13 @@ def _inferred_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
     return {value.name: [size.dim_value for size in value.type.tensor_type.shape.dim] for value in values}
 
 
-def widen_half_precision(graph: onnx.GraphProto) -> None:
+def widen_half_precision(graph: onnx.GraphProto) -> bool:
     """Makes a model with float16 weights a float32 one throughout. Most boards have no float16 arithmetic."""
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     tensors = [*graph.initializer, *(attribute.t for attribute in attributes if attribute.HasField("t"))]
     halves = [tensor for tensor in tensors if tensor.data_type == TensorProto.FLOAT16]
     if not halves:
-        return
+        return False
     for tensor in halves:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
     for attribute in attributes:
@@ -99,6 +99,7 @@ def widen_half_precision(graph: onnx.GraphProto) -> None:
     for value in (*graph.input, *graph.value_info, *graph.output):
         if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
+    return True
 
 
 def repair_mxnet_export(model: onnx.ModelProto) -> None:

@@ -179,6 +179,7 @@ def describe(
         name=name,
         identity=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
         oracle=model.oracle.name,
+        oracle_edited=model.oracle.edited(),
         task=task,
         preprocessing=preprocessing,
         labels=labels,
