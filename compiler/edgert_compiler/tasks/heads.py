@@ -29,6 +29,7 @@ class VectorHead:
     source: Source
     size: int
     logits: bool = False  # a classifier's values are not yet probabilities
+    paired: bool = False  # its one value is for the second of two classes
 
     @property
     def sources(self) -> list[Source]:
@@ -37,11 +38,12 @@ class VectorHead:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         if self.task == "classify":
-            return (Tensor("probabilities", (self.size,), "float32"),)
+            return (Tensor("probabilities", (self.size + self.paired,), "float32"),)
         return Tensor("embedding", (self.size,), "float32"), Tensor("length", (1,), "float32")
 
     def vector(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
-        return self.source.real(outputs)[: self.size]
+        values = self.source.real(outputs)[: self.size]
+        return np.append(0 if self.logits else 1 - values, values) if self.paired else values
 
     def answers(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         vector = self.vector(outputs)
@@ -50,7 +52,7 @@ class VectorHead:
             return [vector / (length[0] or 1), length]
         if not self.logits:
             return [vector]
-        if self.size == 1:  # a yes-or-no classifier, for which softmax would always say 1
+        if len(vector) == 1:  # a yes-or-no classifier, for which softmax would always say 1
             return [0.5 + 0.5 * np.tanh(vector / 2)]
         weights = np.exp(vector - vector.max())
         return [weights / weights.sum()]

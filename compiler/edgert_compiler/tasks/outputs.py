@@ -39,13 +39,14 @@ def choose_head(
         return head
     output = _vector(model, task, None if labels is None else len(labels))
     source, size = source_of(model, output), size_of(model, output)
-    if labels is not None and len(labels) != size:
+    paired = labels is not None and (size, len(labels)) == (1, 2)
+    if labels is not None and len(labels) != size + paired:
         hint = " TensorFlow's models have a first class for the background." * (abs(len(labels) - size) == 1)
         raise Error(f"The model has {size} classes, but there are {len(labels)} labels. Give one on each line.{hint}")
     values = source.real(sample.outputs)[:size]
     sums_to_one = values.min() >= 0 and abs(values.sum() - 1) < 1e-3
     logits = task == "classify" and not (sums_to_one or _ends_in_probabilities(model, source.number))
-    return VectorHead(task, source, size, logits)
+    return VectorHead(task, source, size, logits, paired)
 
 
 def _vector(model: ImportedModel, task: str, classes: int | None) -> Tensor:

@@ -43,12 +43,15 @@ def emit_head(head: Head, outputs: Sequence[Tensor], module: KernelModule) -> st
 
 
 def _probabilities(head: VectorHead, load: Load, result: Pointer) -> None:
+    if head.size == 1:
+        value = tir.bind(load(head.source, 0))
+        result.store(int(head.paired), 1.0 / (1.0 + _MATHS.exp(-value)) if head.logits else value)
+        if head.paired:
+            result.store(0, 1.0 / (1.0 + _MATHS.exp(value)) if head.logits else 1.0 - value)
+        return
     if not head.logits:
         with tir.loop(0, head.size) as index:
             result.store(index, load(head.source, index))
-        return
-    if head.size == 1:
-        result.store(0, 1.0 / (1.0 + _MATHS.exp(-load(head.source, 0))))
         return
     largest, total = tir.Registers(1, "float32"), tir.Registers(1, "float64")
     largest[0], total[0] = load(head.source, 0), T.float64(0)
