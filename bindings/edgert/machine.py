@@ -1,8 +1,9 @@
-"""What smoke, bench, doctor and tune ask of a machine."""
+"""What smoke, bench, doctor, eval and tune ask of a machine."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -40,6 +41,11 @@ class Comparison(NamedTuple):
     difference: float  # the largest among them
 
 
+class Classification(NamedTuple):
+    scores: dict[int, float]  # of every class by its index, best first
+    seconds: float
+
+
 class ConnectionLost(Error):
     """The machine cannot be reached, which says nothing about the bundle."""
 
@@ -63,6 +69,15 @@ class Machine(Protocol):
 
         Raises if the sample's result is wrong.
         """
+
+    def classify(
+        self,
+        bundle: str | os.PathLike[str],
+        frames: Iterable[np.ndarray],
+        threads: int | None = None,
+        device: str = "auto",
+    ) -> Iterator[Classification]:
+        """Classifies and times RGB frames, which are all of one size."""
 
     def opencl_devices(self) -> list[str]:
         """Their names, GPUs first."""

@@ -17,6 +17,7 @@ COMMANDS = {
     "tune": "measure kernel choices, for `compile --tuning`",
     "classify": "name what is in pictures",
     "detect": "find objects or faces in pictures",
+    "eval": "measure a classifier on folders of photos",
     "faces": "enroll, identify, list, rename and remove people",
     "serve": "recognise faces from a camera",
     "inspect": "show what a bundle holds, without running it",
@@ -24,7 +25,7 @@ COMMANDS = {
     "bench": "time a bundle on this machine or a board",
     "doctor": "describe this machine, and name the --target for it",
 }
-_EXTRAS = {"compile": "compile", "models": "compile", "tune": "compile", "faces": "camera", "serve": "camera"}
+_EXTRAS = {**dict.fromkeys(("compile", "models", "tune"), "compile"), "faces": "camera", "serve": "camera"}
 
 
 class _Version(argparse.Action):

@@ -14,15 +14,18 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import edgert
 from edgert.binding.native import host_target
 from edgert_cli import main
 from edgert_cli.machines import connect
+from edgert_compiler.compile import compile_model
 from edgert_models.onnx_builder import OnnxBuilder
 from runtime import toys
 from runtime.test_safety import wait_until
 from support import need_program
+from vision.tiny_networks import OPTIONS, network
 
 # All that the board may use. There is no Python among them.
 TOOLS = ("sh", "cat", "chmod", "getconf", "head", "mktemp", "rm", "tr", "uname", "wc")
@@ -109,6 +112,22 @@ def test_a_board_measures_what_this_machine_does(board, server, blur_bundle):
         assert getattr(far, field) == getattr(near, field)
     assert [step[:3] for step in far.steps] == [step[:3] for step in near.steps]
     assert far.seconds.shape == (5,) and (sum(step.seconds for step in far.steps) <= far.seconds).all()
+
+
+def test_eval_on_a_board_gives_the_scores_of_classify(board, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("edgert_cli.machines.remote._BATCH", 50_000)
+    model, bundle, dice = network("classify").save(tmp_path / "m.onnx"), tmp_path / "m.tar", np.random.RandomState(0)
+    compile_model(model, bundle, **OPTIONS["classify"])
+    (tmp_path / "photos/bee").mkdir(parents=True)
+    for number, size in enumerate([(64, 96), (200, 150), (31, 47), (90, 400), (300, 301)]):
+        Image.fromarray(dice.randint(0, 256, (*size, 3), np.uint8)).save(tmp_path / f"photos/bee/{number}.png")
+    assert main(["eval", str(bundle), str(tmp_path / "photos"), "--on", board, "--json"]) == 0
+    pictures = json.loads(capsys.readouterr().out)["pictures"]
+    assert len(pictures) == 5
+    with edgert.load(bundle) as here:
+        for picture in pictures:
+            scores = {each.label: each.score for each in here.classify(picture["image"])}
+            assert picture["true_score"] == pytest.approx(scores["bee"], abs=1e-6) and picture["milliseconds"] > 0
 
 
 def test_smoke_bench_and_doctor(board, blur_bundle, tmp_path, capsys):

@@ -8,6 +8,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,8 @@ import numpy as np
 
 from edgert.binding.executor import call_with_options, open_handle
 from edgert.binding.native import call, ffi, host_target, lib, text
-from edgert.machine import Comparison, MeasuredStep, Measurement
+from edgert.machine import Classification, Comparison, MeasuredStep, Measurement
+from edgert.model import load
 
 
 class LocalMachine:
@@ -79,6 +81,21 @@ class LocalMachine:
                 for step, times in zip(info.steps[0 : info.step_count], step_seconds.T)
             ],
         )
+
+    def classify(
+        self,
+        bundle: str | os.PathLike[str],
+        frames: Iterable[np.ndarray],
+        threads: int | None = None,
+        device: str = "auto",
+    ) -> Iterator[Classification]:
+        with load(bundle, threads, device) as model:
+            classes = model.require("classify")
+            for frame in frames:
+                start = perf_counter()
+                predictions = model.classify(frame, classes)
+                seconds = perf_counter() - start
+                yield Classification({each.index: each.score for each in predictions}, seconds)
 
     def opencl_devices(self) -> list[str]:
         return list(map(text, itertools.takewhile(bool, map(lib.edgert_opencl_device, itertools.count()))))

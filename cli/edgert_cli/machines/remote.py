@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,14 @@ import numpy as np
 
 from edgert.binding.native import verify
 from edgert.errors import Error
-from edgert.machine import Comparison, MeasuredStep, Measurement
+from edgert.machine import Classification, Comparison, MeasuredStep, Measurement
 
 from .cross import build_runner
 from .ssh import Connection
 
 _ELF_MACHINES = {40: "armv7l", 62: "x86_64", 183: "aarch64"}
 _ROOM = 128 << 20  # how many bytes of bundles stay on the board for another measurement; its /tmp may be memory
+_BATCH = 16 << 20  # bytes of frames on the board at a time
 
 
 class RemoteMachine:
@@ -53,6 +56,24 @@ class RemoteMachine:
         load_seconds = report.pop("load_nanoseconds") * 1e-9
         return Measurement(seconds=_seconds(report), steps=steps, load_seconds=load_seconds, **report)
 
+    def classify(
+        self,
+        bundle: str | os.PathLike[str],
+        frames: Iterable[np.ndarray],
+        threads: int | None = None,
+        device: str = "auto",
+    ) -> Iterator[Classification]:
+        frames = iter(frames)
+        options = [f"--threads={threads or 0}", f"--device={device}", "--color=rgb", "--top=100000"]
+        for first in frames:
+            batch = [first, *itertools.islice(frames, _BATCH // first.size)]
+            self._connection.send("frames", b"".join(frame.tobytes() for frame in batch))
+            size = f"--frames={first.shape[1]}x{first.shape[0]}"
+            for line in self._run_bundle(bundle, size, *options, source="frames").split("\n")[:-1]:
+                report = json.loads(line)
+                scores = {each["index"]: each["score"] for each in report["classes"]}
+                yield Classification(scores, report["nanoseconds"] * 1e-9)
+
     def opencl_devices(self) -> list[str]:
         return self._run("--devices").splitlines()
 
@@ -79,15 +100,15 @@ class RemoteMachine:
         self._copies[name] = len(content)
         return name
 
-    def _run_bundle(self, bundle: str | os.PathLike[str], *options: str) -> str:
+    def _run_bundle(self, bundle: str | os.PathLike[str], *options: str, source: str | None = None) -> str:
         copy = self._copy(Path(bundle))
         try:
-            return self._run(*options, copy)
+            return self._run(*options, copy, source=source)
         except Error as error:
             raise type(error)(str(error).replace(copy, f"{os.fspath(bundle)} on {self.name}")) from None
 
-    def _run(self, *arguments: str) -> str:
-        reply = self._connection.run("./edgert-run", *arguments)
+    def _run(self, *arguments: str, source: str | None = None) -> str:
+        reply = self._connection.run("./edgert-run", *arguments, source=source)
         if reply.status in (126, 127):
             raise Error(f"edgert-run cannot start on {self.name}, which needs glibc 2.28 or later: {reply.errors}")
         if reply.status > 128:

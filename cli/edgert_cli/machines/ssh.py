@@ -77,9 +77,10 @@ class Connection:
         self._replies.close()
         self._complaints.close()
 
-    def run(self, *arguments: str) -> Reply:
-        """Runs a program in the temporary folder. No argument may hold a line break."""
-        return self._ask(f"job {shlex.quote(shlex.join(arguments))}\n".encode())
+    def run(self, *arguments: str, source: str | None = None) -> Reply:
+        """Runs a program in the temporary folder, with the file `source` as input. No argument may break a line."""
+        command = shlex.join(arguments) + (f" <{shlex.quote(source)}" if source else "")
+        return self._ask(f"job {shlex.quote(command)}\n".encode())
 
     def send(self, name: str, content: bytes) -> None:
         reply = self._ask(f"receive {name} {len(content)}\n".encode(), content)
