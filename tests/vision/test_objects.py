@@ -12,6 +12,7 @@ from PIL import Image
 import edgert
 from edgert.binding.native import FOLDER
 from edgert.pictures.picture import Picture
+from edgert_cli import main
 from edgert_compiler.compile import compile_model
 from vision.tiny_networks import HEIGHT, WIDTH, Network
 
@@ -63,6 +64,27 @@ def test_c_finds_the_same_objects(bundle, pets):
     found = edgert.load(bundle("yolox_nano")).detect(pets)
     assert [each["label"] for each in printed] == [each.label for each in found]
     np.testing.assert_allclose([[x["score"], x["index"], *x["box"]] for x in printed], table(found), rtol=1e-6)
+
+
+def test_the_command_prints_boxes_and_draws_them(bundle, shared_data, tmp_path, capsys):
+    command, drawn = ["detect", str(bundle("yolox_nano")), str(shared_data / "objects")], tmp_path / "drawn.png"
+    assert main([*command, "--annotate", str(drawn)]) == 0
+    _, *lines = capsys.readouterr().out.splitlines()
+    assert main([*command, "--json", "--threshold", "0.6"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)
+    best = report["detections"][0]
+    assert 0 < len(report["detections"]) <= len(lines) and min(each["score"] for each in report["detections"]) >= 0.6
+    assert lines[0].split()[1] == best["label"]
+    x, y, _, height = best["box"]
+    assert Image.open(drawn).getpixel((max(int(x), 0) + 1, int(y + height / 2))) == (61, 220, 151)
+
+
+def test_the_command_replaces_no_photo(bundle, cat, tmp_path, capsys):
+    for name in "a.jpg", "b.jpg":
+        cat.save(tmp_path / name)
+    before = (tmp_path / "a.jpg").read_bytes()
+    assert main(["detect", str(bundle("yunet")), "--annotate", str(tmp_path / "a.jpg"), str(tmp_path / "b.jpg")]) == 1
+    assert "will not overwrite" in capsys.readouterr().err and (tmp_path / "a.jpg").read_bytes() == before
 
 
 def test_an_object_detector_is_no_face_detector(bundle):
