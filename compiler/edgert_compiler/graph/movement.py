@@ -46,6 +46,10 @@ def _slice(call: Call) -> Lowered:
     slices = [slice(None)] * len(view.shape)
     for axis, *bounds in zip(axes, starts, stops, *steps, strict=True):
         slices[axis] = slice(*bounds)
+    is_picture = isinstance(view, Plain) and view.value in call.builder.graph.inputs and len(view.shape) == 4
+    if is_picture and view.value.dtype == "float32" and any(each.step not in (None, 1) for each in slices):
+        layout = call.builder.likely_axes(view.shape)  # as an image, such slices can fold into a convolution
+        call.arguments[0] = Laid(call.builder.image(view, layout), layout)
     return _move(call, lambda a: a[tuple(slices)])
 
 

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from .focus import fold_space_to_depth
 from .nodes import RESULT, Apply, Conv, Export, Generic, Graph, Map, Node, Value, substitute
 from .siblings import merge_siblings
 
 
 def simplify(graph: Graph) -> None:
+    fold_space_to_depth(graph)
     drop_unused(graph)
     _fold_scales_and_shifts(graph)
     merge_siblings(graph)
