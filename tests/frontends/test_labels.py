@@ -14,7 +14,7 @@ BIRDS, GAPS = ["wren", "no", "7 up"], ["0", "wren", "2", "no"]
         ("a.txt", "wren\nno\n7 up", BIRDS),
         ("a.txt", "0 wren\n1 no\n2 7 up\n", BIRDS),
         ("a.txt", "2:7 up\n\n 0 : wren\n1:\t'no',", BIRDS),
-        ("a.csv", '0,wren\n1,no\n2,"7 up"', BIRDS),
+        ("a.csv", '0,wren\n1,no,\n"2","7 up"', BIRDS),
         ("a.txt", "1  wren\n3  no", GAPS),
         ("a.json", '[\n\t"wren", "no", "7 up"]', BIRDS),
         ("a.txt", "['wren', 'no', '7 up']", BIRDS),
@@ -42,6 +42,7 @@ def test_labels_are_read_by_their_indices(name, text, labels):
     ("name", "text", "message"),
     [
         ("a.txt", "0 wren\n0 robin", "index 0 to both 'wren' and 'robin'"),
+        ("a.csv", "index,name\n0,wren\n1,robin", "Line 1 .* has no index"),
         ("a.txt", "0 wren\n999999999 robin", "too high"),
         ("a.json", '{"0": "wren", "0": "robin"}', "'0' twice"),
         ("a.yaml", "names:\n 0: wren\n 0: robin", "'0' twice"),

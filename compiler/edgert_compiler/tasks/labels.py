@@ -13,7 +13,7 @@ from edgert.errors import Error
 from edgert.manifest import Tensor
 
 _MOST_CLASSES = 1_000_000
-_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[:,;]\s*|\s+)(\S.*?)[,;]*')
 # Where Ultralytics, Hugging Face, COCO and others keep the classes in a larger file.
 _KEYS = ("names", "id2label", "categories", "labels", "classes", "class_names")
 
@@ -53,11 +53,15 @@ def parse_labels(text: str, name: str, sizes: Collection[int] = ()) -> list[str]
 def _from_lines(lines: list[str], name: str, sizes: Collection[int]) -> list[str]:
     filled = list(filter(None, lines))
     numbered = [(int(found[1]), found[2]) for found in map(_NUMBERED.fullmatch, filled) if found]
-    if len(numbered) == len(filled):
-        counts_from_zero = sorted(index for index, _ in numbered) == list(range(len(filled)))
-        quantities = len({label for _, label in numbered}) == 1 < len(filled)  # "0 mph", "1 mph"
-        if not quantities and (counts_from_zero or len(filled) not in sizes):
+    indices, one_for_each_class = [index for index, _ in numbered], len(filled) in sizes
+    quantities = len({label for _, label in numbered}) == 1 < len(filled)  # "0 mph", "1 mph"
+    if len(numbered) == len(filled) and not quantities:
+        if sorted(indices) == list(range(len(filled))) or not one_for_each_class:
             return _by_index(((index, _unquoted(label)) for index, label in numbered), name)
+    elif {0, 1} <= set(indices) and 2 * len(numbered) > len(filled) and not quantities:
+        odd = next(line for line in filled if not _NUMBERED.fullmatch(line))
+        if not one_for_each_class or odd == filled[0]:  # such as a heading
+            raise Error(f"Line {lines.index(odd) + 1} of {name}, {odd!r}, has no index as the others do. Remove it.")
     first = lines.index(filled[0])
     if "" in lines[first:]:
         raise Error(f"Line {lines.index('', first) + 1} of {name} is blank. Remove it, or give that class a label.")
@@ -65,7 +69,7 @@ def _from_lines(lines: list[str], name: str, sizes: Collection[int]) -> list[str
 
 
 def _unquoted(label: str) -> str:
-    return found[2] if (found := re.fullmatch(r"""(["'])(.+)\1,?""", label)) else label
+    return found[2] if (found := re.fullmatch(r"""(["'])(.+)\1""", label)) else label
 
 
 def _document(text: str, name: str) -> Any:
