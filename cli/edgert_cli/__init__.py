@@ -13,6 +13,7 @@ from edgert.errors import WORKSTATION_PYTHON, Error, require_workstation_python
 
 COMMANDS = {
     "compile": "compile a model into a bundle",
+    "train": "make a classifier from folders of photos",
     "models": "list the named models",
     "tune": "measure kernel choices, for `compile --tuning`",
     "classify": "name what is in pictures",
@@ -25,7 +26,7 @@ COMMANDS = {
     "bench": "time a bundle on this machine or a board",
     "doctor": "describe this machine, and name the --target for it",
 }
-_EXTRAS = {**dict.fromkeys(("compile", "models", "tune"), "compile"), "faces": "camera", "serve": "camera"}
+_EXTRAS = {**dict.fromkeys(("compile", "train", "models", "tune"), "compile"), "faces": "camera", "serve": "camera"}
 
 
 class _Version(argparse.Action):

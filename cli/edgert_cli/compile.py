@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from edgert.errors import Error
-from edgert.manifest import TASKS
+from edgert.manifest import TASKS, Description
+
+PIXEL_OPTIONS = ("color", "mean", "std", "crop", "interpolation")
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -47,7 +49,7 @@ def source_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"shapes": shapes.get("", shapes or None), "outputs": args.cut, "epoch": args.epoch, "weights": args.weights}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_bundle_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", default="bundle.tar", metavar="BUNDLE", help="default: bundle.tar")
     parser.add_argument(
         "--target",
@@ -55,21 +57,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="host (default), rpi3, rpi3-32, rpi4, rpi4-32, rpi5, rk3399, x86-64-v3 or x86-64-v4; repeatable",
     )
     parser.add_argument("--opencl", choices=("mali", "generic", "none"), help="GPU kernels (default: mali for rk3399)")
-    parser.add_argument("--tuning", metavar="FILE", help="from `edgert tune`")
     parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_bundle_arguments(parser)
+    parser.add_argument("--tuning", metavar="FILE", help="from `edgert tune`")
     add_source_arguments(parser)
     add_usage_arguments(parser)
 
 
 def add_usage_arguments(parser: argparse.ArgumentParser) -> None:
     """The options that say how the model takes pictures, and how precise it must be."""
-    group = parser.add_argument_group("precision")
-    group.add_argument("--precision", choices=("fp32", "fp16", "int8"), default="fp32", help="default: fp32")
+    group = add_precision_arguments(parser)
     group.add_argument("--calibrate", type=Path, metavar="FOLDER", help="typical pictures, for int8")
-    group.add_argument("--min-cosine", type=float, metavar="FLOOR", help="to fp32 (default: int8 0.98, fp16 0.999)")
     group = parser.add_argument_group("pictures")
     group.add_argument("--task", choices=TASKS, help="what classify, embed or detect may do with the bundle")
     group.add_argument("--labels", metavar="FILE", help="a classifier's labels, one on each line")
+    add_pixel_arguments(group)
+
+
+def add_precision_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("precision")
+    group.add_argument("--precision", choices=("fp32", "fp16", "int8"), default="fp32", help="default: fp32")
+    group.add_argument("--min-cosine", type=float, metavar="FLOOR", help="to fp32 (default: int8 0.98, fp16 0.999)")
+    return group
+
+
+def add_pixel_arguments(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--color", choices=("rgb", "bgr"), help="the model's channel order")
     group.add_argument("--mean", type=_levels, metavar="R,G,B", help="subtracted from the pixels, in units of 0-255")
     group.add_argument("--std", type=_levels, metavar="R,G,B", help="then divides them, in units of 0-255")
@@ -77,32 +92,54 @@ def add_usage_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--interpolation", choices=("bilinear", "bicubic"), help="for resizing pictures")
 
 
-def _show(stage: str) -> None:
+def show_stage(stage: str) -> None:
     if sys.stderr.isatty():
         print(f"{stage} ...", file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> int:
     start, options = time.monotonic(), source_options(args)
-    _show("Loading the compiler")
-    from edgert_compiler.compile import choose_targets, compile_model
+    show_stage("Loading the compiler")
+    from edgert_compiler.compile import compile_model
     from edgert_compiler.tuning.apply import Tuning
 
     names = args.target or ["host"]
-    usage = {name: getattr(args, name) for name in ("task", "labels", "color", "mean", "std", "crop", "interpolation")}
+    usage = {name: getattr(args, name) for name in ("task", "labels", *PIXEL_OPTIONS)}
     options |= {"opencl": args.opencl, "precision": args.precision}
     options |= {"calibrate": args.calibrate, "min_cosine": args.min_cosine}
     options["tuning"] = tuning = Tuning(args.tuning) if args.tuning else None
-    description = compile_model(args.source, args.output, targets=names, progress=_show, **options, **usage)
-    targets = [target.name for target in choose_targets(names, description.precision == "int8")]
-    size, seconds = Path(args.output).stat().st_size, round(time.monotonic() - start, 1)
+    description = compile_model(args.source, args.output, targets=names, progress=show_stage, **options, **usage)
+    report = bundle_report(args, description, start)
     if args.json:
-        report = {"bundle": args.output, "bytes": size, "targets": targets, "seconds": seconds}
         report["tuned_steps"] = tuning.applied if tuning else 0
         report["retired_entries"] = tuning.retired if tuning else 0
-        print(json.dumps({**report, "model": description.to_json()}, indent=1))
+        print(json.dumps(report, indent=1))
         return 0
-    print(f"{args.output}: {description.name} for {', '.join(targets)}, {size / 1e6:.1f} MB, in {seconds} s")
+    print_bundle(report, description)
+    if tuning:
+        print(f"tuning applied to {tuning.applied} of {tuning.steps} steps for {tuning.file.target}")
+        if tuning.retired:
+            print(f"retired entries, for steps that this bundle does not have: {tuning.retired}")
+    return 0
+
+
+def bundle_report(args: argparse.Namespace, description: Description, start: float) -> dict[str, Any]:
+    from edgert_compiler.compile import choose_targets
+
+    targets = [target.name for target in choose_targets(args.target or ["host"], description.precision == "int8")]
+    size, seconds = Path(args.output).stat().st_size, round(time.monotonic() - start, 1)
+    return {
+        "bundle": args.output,
+        "bytes": size,
+        "targets": targets,
+        "seconds": seconds,
+        "model": description.to_json(),
+    }
+
+
+def print_bundle(report: dict[str, Any], description: Description) -> None:
+    targets, size = ", ".join(report["targets"]), report["bytes"]
+    print(f"{report['bundle']}: {description.name} for {targets}, {size / 1e6:.1f} MB, in {report['seconds']} s")
     edited = ", which could not run the file as it is and ran edgert's edit of it" * description.oracle_edited
     print(f"checked against {description.oracle}{edited}")
     if agreement := description.agreement:
@@ -115,13 +152,8 @@ def run(args: argparse.Namespace) -> int:
             )
     elif description.precision != "fp32":
         print(f"precision: {description.precision}")
-    if tuning:
-        print(f"tuning applied to {tuning.applied} of {tuning.steps} steps for {tuning.file.target}")
-        if tuning.retired:
-            print(f"retired entries, for steps that this bundle does not have: {tuning.retired}")
     if picture := description.preprocessing:
         mean, std = (",".join(f"{value + 0:g}" for value in values) for values in (picture.mean, picture.std))
         print(
             f"{description.task or 'pixels'}: {picture.width}x{picture.height} {picture.color}, mean {mean}, std {std}"
         )
-    return 0

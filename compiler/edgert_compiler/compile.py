@@ -59,9 +59,7 @@ def compile_model(
     """
     request = Request(precision, Path(calibrate) if calibrate else None, min_cosine)
     names = [targets] if isinstance(targets, str) else targets or ["host"]
-    for name in names:  # a misspelling fails before the model is read
-        find_gpu(opencl, find_target(name).name)
-    _check_destination(Path(output))
+    check_options(output, names, opencl)
     usage = Usage(task, None, color, mean, std, crop, interpolation)
 
     progress(f"Reading {source.name if isinstance(source, Source) else source}")
@@ -127,6 +125,13 @@ def compile_model(
     expected, tolerance = prover.cpu_check(numbers, chosen)
     write_bundle(output, description, programs, expect([replace(sample, outputs=expected)], tolerance, head))
     return description
+
+
+def check_options(output: FilePath, targets: Sequence[str], opencl: str | None) -> None:
+    """A misspelling fails before the model is read."""
+    for name in targets:
+        find_gpu(opencl, find_target(name).name)
+    _check_destination(Path(output))
 
 
 def choose_targets(names: Sequence[str], integers: bool) -> list[Target]:
