@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 import edgert
-from edgert_compiler.checking.comparing import TOLERANCE
-from edgert_compiler.quantise.similarity import relative_error
+from edgert_compiler.checking.scales import TOLERANCE
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 
 from . import peers, zoo
 from .bundles import bundle_path
@@ -54,9 +55,11 @@ def measure(name: str, threads: int, runtimes: Sequence[str], rounds: int) -> di
         choices = {label: functools.partial(run, x) for label, run in _settings(runtime, name, threads)}
         best = fastest(choices, 2)
         calls[runtime] = choices[best]
-        error = relative_error([np.ravel(y) for y in choices[best]()], [y.ravel() for y in expected])
+        error = expect([Sample([x], [y.ravel() for y in expected])]).error([np.ravel(y) for y in choices[best]()])
         if not error <= (TOLERANCE if runtime == "edgert" else peers.TOLERANCE):
-            raise SystemExit(f"{runtime} differs from ONNX Runtime on {name} by {error:.1e} of the largest output")
+            raise SystemExit(
+                f"{runtime} differs from ONNX Runtime on {name} by {error:.1e} of an output's largest value"
+            )
         report[runtime] = {"setting": best, "error": error}
     times = interleave(calls, rounds)
     work, peak_work = zoo.multiply_adds(path), _peak_kernel()()

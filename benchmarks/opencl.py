@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 import edgert
-from edgert_compiler.checking.comparing import TOLERANCE
+from edgert_compiler.checking.scales import TOLERANCE
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
-from edgert_compiler.quantise.similarity import relative_error
 from edgert_compiler.targets.gpus import GPUS
+from edgert_compiler.tasks.expectation import expect
+from edgert_compiler.tasks.sample import Sample
 
 from . import dlight, zoo
 from .timing import interleave, median_ratio
@@ -59,7 +60,7 @@ def measure(name: str, device: str, rounds: int) -> dict[str, Any]:
     x = zoo.example_input(name)
     calls = {label: functools.partial(run, x) for label, run in _runners(name, x, device)}
     for label, call in calls.items():
-        if not (error := relative_error(call(), source.oracle.run([x]))) <= TOLERANCE:
+        if not (error := expect([Sample([x], source.oracle.run([x]))]).error(call())) <= TOLERANCE:
             raise SystemExit(f"{label} differs from ONNX Runtime on {name} by {error:.1e} of the largest output")
     times = interleave(calls, rounds)
     ours = [label for label in times if label.startswith("edgert")]

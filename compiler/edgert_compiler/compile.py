@@ -10,21 +10,24 @@ from edgert.errors import Error
 from edgert.manifest import Description
 
 from .bundle.writer import write_bundle
-from .checking.comparing import TOLERANCE, check_head, first_differing_layer, loaded, loaded_probe, sample_error
+from .checking.comparing import check_head, first_differing_layer, judge, loaded, loaded_probe
+from .checking.margins import Margins
+from .checking.scales import TOLERANCE, Standard, standard_for
 from .codegen.common.program import Program
 from .codegen.cpu.build import build_program
 from .codegen.gpu.build import build_opencl_program
 from .frontends.imported import Shapes
 from .frontends.sources import Source, open_source
+from .graph.from_relax import lower_graph
+from .quantise.direct import Direct, fewest_direct
 from .quantise.formats import Narrowing
-from .quantise.precision import HALF_TOLERANCE, Prover, Request, is_quantised
+from .quantise.precision import Prover, Request, is_quantised
 from .targets.cpus import Target, find_target, host_target
 from .targets.gpus import find_gpu
 from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing, choose_task, describe
-from .tasks.expectation import expect
 from .tasks.labels import possible_class_counts, read_labels
 from .tasks.outputs import choose_head
-from .tasks.sample import make_sample
+from .tasks.sample import make_samples
 from .tuning.apply import Tuning
 
 FilePath = str | os.PathLike[str]
@@ -76,38 +79,52 @@ def compile_model(
     preprocessing = choose_preprocessing(model, task, usage)
     class_names = choose_labels(model, task, usage)
     progress(f"Running the source in {model.oracle.name}")
-    sample = make_sample(model, preprocessing)
-    head = choose_head(model, task, preprocessing, class_names, sample)
+    samples, other = make_samples(model, preprocessing)
+    standard = standard_for(model, samples)
+    head = choose_head(model, task, preprocessing, class_names, samples[0])
     description = describe(opened.name, model, head, preprocessing, class_names)
 
     untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing, head=head))
-    prover = Prover(model, preprocessing, head, sample, lambda *how: loaded(untuned(*how)), loaded_probe, progress)
+    prover = Prover(
+        model, preprocessing, head, standard.samples, chosen, lambda *how: loaded(untuned(*how)), loaded_probe, progress
+    )
     numbers = prover.settle(request)
 
     @functools.cache
     def program_for(target: Target, narrowing: Narrowing | None) -> Program:
         progress(f"Compiling for {target.name}")
-        if tuning and narrowing is numbers.narrowing:
+        if tuning and (narrowing is numbers.narrowing or not numbers.narrowing):
             return build_program(model, target, narrowing, tuning, preprocessing, head)
         return untuned(target, narrowing)
 
     # A board's own code cannot run here. The same graph is checked for this machine, and `load` checks the board's.
-    # A source that is itself quantised has no float result to hold to that limit.
-    for target in [] if is_quantised(model) else [target for target in chosen if _runs_on(host, target)] or [host]:
-        program = program_for(target, None)
+    direct: Direct | None = None
+    for target in [target for target in chosen if _runs_on(host, target)] or [host]:
+        program = program_for(target, direct)
         progress(f"Checking {target.name}")
-        if (error := sample_error(program, sample)) > TOLERANCE:
-            progress("The results differ: looking for the first layer that does")
-            layer = first_differing_layer(model, sample, opened.cut, functools.partial(build_program, target=target))
-            where = f"The first layer that differs is {layer.output!r} ({layer.operator})." if layer else _NO_LAYER
-            raise Error(
-                f"No bundle was written: for {target.name}, the result differs from {model.oracle.name}'s by "
-                f"{error:.1e} of the largest output, and the limit is {TOLERANCE:.0e}. {where} Cut the model before "
-                "that with --cut NAME, and report this as a fault in edgert."
-            )
+        errors, standard = judge(model, program, standard)
+        if max(errors) <= TOLERANCE:
+            continue
+
+        def passes(layers: Direct, target: Target = target, standard: Standard = standard) -> bool:
+            progress(f"Trying {len(layers.numbers)} layers without Winograd's method")
+            return max(judge(model, program_for(target, layers), standard)[0]) <= TOLERANCE
+
+        if direct := fewest_direct(lower_graph(model.module, preprocessing), direct, passes):
+            continue
+        progress("The results differ: looking for the first layer that does")
+        sample = standard.samples[next(number for number, error in enumerate(errors) if error > TOLERANCE)]
+        layer = first_differing_layer(model, sample, opened.cut, functools.partial(build_program, target=target))
+        where = f"The first layer that differs is {layer.output!r} ({layer.operator})." if layer else _NO_LAYER
+        raise Error(
+            f"No bundle was written: for {target.name}, the result differs from {model.oracle.name}'s by "
+            f"{max(errors):.1e} of an output's scale, and the limit is {TOLERANCE:.0e}. {where} Cut the model before "
+            "that with --cut NAME, and report this as a fault in edgert."
+        )
     if head:
-        check_head(program_for(host, numbers.narrowing if integers else None), description, sample)
-    programs = [program_for(target, numbers.narrowing) for target in chosen]
+        check_head(program_for(host, (integers and numbers.narrowing) or direct), description, standard.samples)
+    programs = [program_for(target, numbers.narrowing or direct) for target in chosen]
+    margins = Margins(standard, other, head, len(programs[0].weights))
     if integers:  # their inner images are in units of their own, which `smoke --compare` cannot set beside a GPU's
         programs = [replace(p, steps=tuple(replace(step, image=None) for step in p.steps)) for p in programs]
     for target in chosen:
@@ -116,14 +133,12 @@ def compile_model(
             choose = tuning.for_gpu(target) if tuning else None
             halves = prover.gpu_halves(numbers)
             program = build_opencl_program(model, target, gpu, halves, choose, preprocessing, head)
-            tolerance = HALF_TOLERANCE if halves else numbers.tolerance
-            programs.append(replace(program, expectation=expect([sample], tolerance, head)))
+            programs.append(replace(program, expectation=margins.for_gpu(numbers)))
     if tuning:
         tuning.require_use()
     description = description._replace(precision=numbers.precision, agreement=numbers.agreement)
     progress(f"Writing {output}")
-    expected, tolerance = prover.cpu_check(numbers, chosen)
-    write_bundle(output, description, programs, expect([replace(sample, outputs=expected)], tolerance, head))
+    write_bundle(output, description, programs, margins.for_cpu(numbers))
     return description
 
 

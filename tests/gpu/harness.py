@@ -9,11 +9,11 @@ import numpy as np
 from edgert.manifest import Description
 from edgert_compiler.bundle.writer import write_bundle
 from edgert_compiler.checking.comparing import loaded_probe
+from edgert_compiler.checking.margins import HALF_TOLERANCE
 from edgert_compiler.codegen.cpu.build import build_program
 from edgert_compiler.codegen.gpu.build import build_opencl_program
 from edgert_compiler.codegen.gpu.choices import choices
 from edgert_compiler.quantise.halves import fitting_halves
-from edgert_compiler.quantise.precision import HALF_TOLERANCE
 from edgert_compiler.targets.cpus import host_target
 from edgert_compiler.targets.gpus import GPUS
 from edgert_compiler.tasks.expectation import expect

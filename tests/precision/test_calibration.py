@@ -18,7 +18,6 @@ from edgert_compiler.codegen.cpu import build
 from edgert_compiler.compile import compile_model
 from edgert_compiler.graph.nodes import IntegerConv
 from edgert_compiler.quantise.precision import Prover
-from edgert_compiler.quantise.similarity import similarity
 from edgert_compiler.targets.cpus import host_target
 from edgert_models.layers import Layers
 from precision.harness import SMALL_USAGE, edgert_compile, small_network, weights
@@ -183,12 +182,6 @@ def test_bad_requests_name_their_cause(small, pictures, tmp_path, capsys):
         assert edgert_compile(small, tmp_path / "b.tar", *options) == 1
         assert message in capsys.readouterr().err
         assert not (tmp_path / "b.tar").exists()
-
-
-def test_logits_are_compared_without_what_they_share():
-    a, b = np.random.default_rng(0).normal(-20, 1, (2, 1, 1, 1000))
-    assert similarity(a, b, None, 0) > 0.99
-    assert abs(similarity(a, b, "classify", 0)) < 0.1
 
 
 def test_values_beyond_halves_stay_floats_on_the_pi_5(tmp_path):

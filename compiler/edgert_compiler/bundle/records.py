@@ -15,14 +15,13 @@ from edgert.manifest import Description, Tensor
 
 from ..codegen.common.program import Program
 from ..schedule.arena import ALIGNMENT
-from ..tasks.expectation import Expectation, columns_of
+from ..tasks.expectation import LARGEST_SCALE, Expectation, columns_of
 from ..tasks.heads import BoxHead, Head
 from ..tasks.sample import Sample
 
 MAX_RANK = lib.EDGERT_MAX_RANK
 _FROM_PIXELS = 2**32 - 1
 _MADE_FROM_PIXELS = ("float32", "uint8", "int8")
-_LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 _HEADER = struct.Struct("<13If11I")
 _TENSOR = struct.Struct(f"<4I{MAX_RANK}I")
@@ -128,7 +127,7 @@ def _pack_plan(program: Program, members: Members, samples: Sequence[PackedSampl
     columns, scales = [], list[float]()
     for tensor, scale in zip(results, expectation.scales, strict=True):
         columns.append((len(scales), *columns_of(scale, tensor.shape)))
-        scales += scale.clip(1 / _LARGEST_SCALE, _LARGEST_SCALE).ravel().tolist()
+        scales += scale.clip(1 / LARGEST_SCALE, LARGEST_SCALE).ravel().tolist()
     faults = list(map(string, program.faults))
     header = _HEADER.pack(
         *machine,

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import edgert
+from edgert.binding.executor import open_handle
+from edgert.binding.native import call, ffi, lib
 from edgert.errors import Error
 from edgert.manifest import Description
 
@@ -18,12 +20,11 @@ from ..codegen.cpu.build import assemble, plan_steps
 from ..frontends import ImportedModel
 from ..frontends.imported import Layer
 from ..graph.nodes import Graph
-from ..quantise.similarity import relative_error
 from ..targets.cpus import Target
 from ..tasks.expectation import Expectation, expect
 from ..tasks.sample import Sample
+from .scales import TOLERANCE, Standard, by_float64, standard_for
 
-TOLERANCE = 1e-4
 _HEAD_TOLERANCE = 1e-5
 
 
@@ -42,13 +43,13 @@ def loaded(program: Program) -> edgert.Model:
         return edgert.load(path, device="cpu", check=False)
 
 
-def check_head(program: Program, description: Description, sample: Sample) -> None:
+def check_head(program: Program, description: Description, samples: Sequence[Sample]) -> None:
     """Raises unless the head's kernel makes of the program's own outputs what NumPy makes of them."""
     with loaded(program) as model:
-        own = replace(sample, outputs=model.run_pixels(sample.pixels))
-    with _written(program, expect([own], _HEAD_TOLERANCE, program.head), description) as path:
+        own = [replace(sample, outputs=model.run_pixels(sample.pixels)) for sample in samples]
+    with _written(program, expect(own, _HEAD_TOLERANCE, program.head), description) as path:
         try:
-            edgert.load(path, device="cpu").close()
+            call(lib.edgert_check, open_handle(path, None, "cpu", None, keep_sample=True), ffi.NULL)
         except Error as error:
             raise Error(f"No bundle was written.{str(error).removeprefix(f'{path}:')}") from None
 
@@ -58,15 +59,22 @@ def loaded_probe(graph: Graph, target: Target) -> edgert.Model:
     return loaded(assemble(graph, plan_steps(graph, target, None), target).finish())
 
 
-def sample_error(program: Program, sample: Sample) -> float:
-    """How far the program is from the source on the sample, when the real executor runs it on this machine."""
-    if [tensor.shape for tensor in program.outputs] != [output.shape for output in sample.outputs]:
-        return np.inf
-    with loaded(program) as model:
-        results = [model.run(*sample.inputs)]
-        if sample.pixels is not None:
-            results.append(model.run_pixels(sample.pixels))
-    return max(relative_error(outputs, sample.outputs) for outputs in results)
+def judge(model: ImportedModel, program: Program, standard: Standard) -> tuple[list[float], Standard]:
+    """The program's error on each sample, in the real executor. Where it and the source differ, float64 decides."""
+    results = []
+    with loaded(program) as compiled:
+        for sample in standard.samples:
+            results.append([compiled.run(*sample.inputs)])
+            if sample.pixels is not None:
+                results[-1].append(compiled.run_pixels(sample.pixels))
+
+    def errors(standard: Standard) -> list[float]:
+        strict = standard.strict()
+        return [max(strict.error(outputs, number) for outputs in ways) for number, ways in enumerate(results)]
+
+    disputed = [number for number, error in enumerate(errors(standard)) if error > TOLERANCE]
+    decided = by_float64(model, standard, disputed)
+    return errors(decided), decided
 
 
 def first_differing_layer(
@@ -84,7 +92,7 @@ def first_differing_layer(
     def error(names: Sequence[str]) -> float:
         part = cut(names)
         inputs = [given[name] for name in part.input_names]
-        return sample_error(build(part), Sample(inputs, part.oracle.run(inputs)))
+        return judge(part, build(part), standard_for(part, [Sample(inputs, part.oracle.run(inputs))]))[0][0]
 
     # Layers on other branches agree wherever they lie, so the search narrows to each suspect's own ancestors.
     suspects, culprit = list(model.layers), None

@@ -18,19 +18,19 @@ from ..sizes import ceil_div
 from ..targets.cpus import Target, host_target
 from ..tasks.detectors import FAMILIES
 from ..tasks.heads import Head, VectorHead
-from ..tasks.sample import Sample, preprocess
+from ..tasks.sample import Outputs, Sample, preprocess
 from .calibration import Calibration, calibrate, observing
 from .formats import Narrowing, Prober, choose_numbers
 from .halves import Fitting, fitting_halves, use_halves
 from .pictures import read_pictures
-from .same_bits import TIGHT, tolerance_between_targets
+from .roundings import roundings_before
+from .same_bits import tolerance_between_targets
 from .sensitivity import harm_of_each_layer
-from .similarity import relative_error, similarity
+from .similarity import similarity
 from .synthetic import synthetic_pictures
 
 PRECISIONS = ("fp32", "fp16", "int8")
 FLOOR = 0.98  # the least mean cosine between int8's outputs and the float model's
-HALF_TOLERANCE = 0.05  # of a GPU's result in fp16
 _HALF_FLOOR = 0.999
 _TRIAL_PICTURES, _PROBING_PICTURES = 32, 12
 
@@ -54,14 +54,14 @@ class Request:
 class Numbers:
     precision: str = "fp32"
     narrowing: Narrowing | None = None
-    tolerance: float = TIGHT  # how far any target may be from the source on the sample
     agreement: Agreement | None = None
-    outputs: list[Array] | None = None  # this machine's, for the sample
+    runs: Sequence[list[Outputs]] = ()  # this machine's outputs for each sample, in each arithmetic that targets use
+    drifted: Outputs | None = None  # a quantised source's own, when its first sample changes by a level
+    between_targets: float | None = None  # how far they can be from each other, if no difference can spread
 
 
 def is_quantised(model: ImportedModel) -> bool:
-    calls = (binding.value for block in model.module["main"].body.blocks for binding in block.bindings)
-    return any(getattr(getattr(call, "op", None), "name", "") == "relax.quantize" for call in calls)
+    return any(roundings_before(model))
 
 
 @dataclass
@@ -69,7 +69,8 @@ class Prover:
     model: ImportedModel
     preprocessing: Preprocessing | None
     head: Head | None
-    sample: Sample
+    samples: Sequence[Sample]
+    targets: Sequence[Target]
     load: Callable[[Target, Narrowing | None], Model]  # compiles the model, and loads it
     prober: Prober
     progress: Callable[[str], None] = lambda stage: None
@@ -78,7 +79,19 @@ class Prover:
     def task(self) -> str | None:
         return self.head.task if self.head else None
 
+    @property
+    def sample(self) -> Sample:
+        return self.samples[0]
+
     def settle(self, request: Request) -> Numbers:
+        numbers = self._measure(request)
+        if numbers.precision != "int8":
+            return numbers
+        graph = lower_graph(self.model.module, self.preprocessing)
+        choose_numbers(graph, host_target(integers=True), numbers.narrowing)
+        return replace(numbers, between_targets=tolerance_between_targets(graph, self.targets))
+
+    def _measure(self, request: Request) -> Numbers:
         def floor(default: float) -> float:
             return default if request.floor is None else request.floor
 
@@ -91,15 +104,6 @@ class Prover:
         if request.precision == "fp16":
             return self._on_sample("fp16", functools.partial(use_halves, fitting=self._fitting), floor(_HALF_FLOOR))
         return self._calibrated(request.calibrate, floor(FLOOR)) if request.precision == "int8" else Numbers()
-
-    def cpu_check(self, numbers: Numbers, targets: Sequence[Target]) -> tuple[list[Array], float]:
-        """The outputs that loading expects for the sample, and their tolerance. This machine's allow a closer one."""
-        if numbers.precision == "int8" and numbers.outputs:
-            graph = lower_graph(self.model.module, self.preprocessing)
-            choose_numbers(graph, host_target(integers=True), numbers.narrowing)
-            if tolerance := tolerance_between_targets(graph, targets):
-                return numbers.outputs, tolerance
-        return self.sample.outputs, numbers.tolerance
 
     def gpu_halves(self, numbers: Numbers) -> Fitting | None:
         """The GPU has no int8, so fp16 is its narrowest."""
@@ -120,27 +124,29 @@ class Prover:
         drifted = self.model.oracle.run(nudged)
         noise = min(1 - self._cosine(drifted, self.sample.outputs), 0.1)
         numbers = self._on_sample("int8", None, floor(min(FLOOR, round(1 - 3 * noise, 3))))
-        return replace(numbers, tolerance=max(numbers.tolerance, self._tolerance(drifted)))
+        return replace(numbers, drifted=drifted)
 
     def _run(self, target: Target, narrowing: Narrowing | None, pictures: Sequence[Array]) -> list[list[Array]]:
-        """The outputs for each picture, and then for the sample."""
         with self.load(target, narrowing) as compiled:
-            return [*map(compiled.run_pixels, pictures), compiled.run(*self.sample.inputs)]
+            return list(map(compiled.run_pixels, pictures))
 
-    def _tolerance(self, outputs: list[Array]) -> float:
-        """Where another processor rounds differently, that can move the result by as much as narrowing did."""
-        return min(2 * relative_error(outputs, self.sample.outputs) + 0.02, 0.9)
+    def _run_samples(self, target: Target, narrowing: Narrowing | None) -> list[Outputs]:
+        with self.load(target, narrowing) as compiled:
+            return [compiled.run(*sample.inputs) for sample in self.samples]
 
     def _on_sample(self, precision: str, narrowing: Narrowing | None, floor: float) -> Numbers:
+        """This machine also multiplies in halves, slowly, if a target will."""
         self.progress(f"Checking {precision}")
-        (outputs,) = self._run(host_target(integers=precision == "int8"), narrowing, ())
-        if not (cosine := self._cosine(outputs, self.sample.outputs)) >= floor:
-            raise Error(
-                f"No bundle was written: in {precision} the result has a cosine of {cosine:.4f} to "
-                f"{self.model.oracle.name}'s, and the floor is {floor}. Compile a float model as fp32, or accept the "
-                "loss with --min-cosine."
-            )
-        return Numbers(precision, narrowing, self._tolerance(outputs), None, outputs)
+        host, runs = host_target(integers=precision == "int8"), []
+        for halves in sorted({precision == "fp16" and target.half_arithmetic for target in self.targets}):
+            runs.append(self._run_samples(replace(host, half_arithmetic=halves), narrowing))
+            if not (cosine := self._cosine(runs[-1][0], self.sample.outputs)) >= floor:
+                raise Error(
+                    f"No bundle was written: in {precision}{' arithmetic' * halves} the result has a cosine of "
+                    f"{cosine:.4f} to {self.model.oracle.name}'s, and the floor is {floor}. Compile a float model as "
+                    "fp32, or accept the loss with --min-cosine."
+                )
+        return Numbers(precision, narrowing, runs=runs)
 
     def _calibrated(self, folder: Path | None, floor: float) -> Numbers:
         if folder is None:
@@ -155,7 +161,7 @@ class Prover:
         trial = pictures[:_TRIAL_PICTURES] + (drawn if self.task in ("embed", *FAMILIES) else [])
         calibration, layers = self._keep_floats(every_layer, trial, (1 - floor) / 4), len(every_layer.layers)
         # The pictures held out judge the choice, and so take no part in it.
-        (*actual, outputs), expected = self._run(host, calibration, held_out), self._run(host, None, held_out)[:-1]
+        actual, expected = self._run(host, calibration, held_out), self._run(host, None, held_out)
         cosine, integers = self._mean_cosine(actual, expected), len(calibration.layers)
         if not cosine >= floor:
             raise Error(
@@ -168,16 +174,16 @@ class Prover:
             same = [head.vector(a).argmax() == head.vector(b).argmax() for a, b in zip(actual, expected, strict=True)]
             top1 = round(float(np.mean(same)), 4)
         agreement = Agreement(len(held_out), round(cosine, 5), top1, integers, layers - integers)
-        return Numbers("int8", calibration, self._tolerance(outputs), agreement, outputs)
+        return Numbers("int8", calibration, agreement, [self._run_samples(host, calibration)])
 
     def _keep_floats(self, every_layer: Calibration, trial: list[Array], allowed: float) -> Calibration:
         """Leaves in float the fewest layers that bring the loss of cosine down to `allowed`, and half at most."""
         host, layers = host_target(integers=True), len(every_layer.layers)
-        expected = self._run(host, None, trial)[:-1]
+        expected = self._run(host, None, trial)
 
         def loss_of(calibration: Calibration) -> float:
             self.progress(f"Trying int8 in {len(calibration.layers)} of {layers} layers")
-            return 1 - self._mean_cosine(self._run(host, calibration, trial)[:-1], expected)
+            return 1 - self._mean_cosine(self._run(host, calibration, trial), expected)
 
         if not (loss := loss_of(every_layer)) > allowed:
             return every_layer

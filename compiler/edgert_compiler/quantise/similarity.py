@@ -8,20 +8,39 @@ from ..frontends import ImportedModel
 from ..graph.nodes import Array
 from ..tasks.heads import BoxHead, Head
 
+_SMALL = 1 / 16  # of the strongest column: a cosine over both would hardly see it
+
 
 def similarity(actual: Sequence[Array], expected: Sequence[Array], model: ImportedModel, head: Head | None) -> float:
     """A cosine. It is the mean over the outputs, so that a large one cannot hide a small one."""
     cosines = []
     for a, b in zip(_vectors(actual, model, head), _vectors(expected, model, head), strict=True):
-        lengths = np.linalg.norm(a) * np.linalg.norm(b)
-        cosines.append(a @ b / lengths if lengths else np.array_equal(a, b))
+        cosines.append(min(_cosine(*pair) for pair in _quantities(a, b)))
     return float(np.mean(cosines))
+
+
+def _cosine(a: Array, b: Array) -> float:
+    lengths = np.linalg.norm(a) * np.linalg.norm(b)
+    return float(np.vdot(a, b) / lengths if lengths else np.array_equal(a, b))
+
+
+def _quantities(actual: Array, expected: Array) -> list[tuple[Array, Array]]:
+    """A table of rows, as a YOLO's, is judged apart on its scores and on the rest, so that boxes cannot hide them."""
+    sizes = [size for size in expected.shape if size > 1]
+    if len(sizes) == 2 and expected.ndim <= 3:
+        a, b = (x.reshape(sizes) if sizes[0] >= sizes[1] else x.reshape(sizes).T for x in (actual, expected))
+        scores, strengths = (b.min(0) >= 0) & (b.max(0) <= 1), np.linalg.norm(b, axis=0)
+        if scores.all() or not scores.any():
+            scores = strengths < _SMALL * strengths.max()
+        if scores.any():  # with the 1, two results that find nothing agree
+            return [(a[:, ~scores], b[:, ~scores]), (np.append(a[:, scores], 1), np.append(b[:, scores], 1))]
+    return [(actual, expected)]
 
 
 def _vectors(outputs: Sequence[Array], model: ImportedModel, head: Head | None) -> list[Array]:
     if isinstance(head, BoxHead):
         return [_faces(head.answers(outputs)[0])]
-    vectors = [output.ravel() for output in model.real_outputs(outputs)]
+    vectors = model.real_outputs(outputs)
     if head and head.task == "classify" and head.size > 2:  # what all logits share says nothing, and can hide the rest
         vectors[head.source.number] -= vectors[head.source.number].mean()
     return vectors
@@ -34,17 +53,3 @@ def _faces(candidates: Array) -> Array:
     sides = np.maximum(np.ptp(corners, axis=1, keepdims=True), 1)
     places = ((landmarks - corners.mean(1, keepdims=True)) / sides).clip(-1, 1)
     return np.concatenate([[1], scores, (scores[:, None, None] * places).ravel()])  # two results with no face agree
-
-
-def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The largest difference, as a share of the largest expected value over all outputs."""
-    if [np.shape(x) for x in actual] != [np.shape(x) for x in expected]:
-        return np.inf
-    difference, largest = 0.0, float(np.finfo(np.float32).tiny)
-    for got, wanted in zip(actual, expected, strict=True):
-        got, wanted = np.asarray(got, np.float64), np.asarray(wanted, np.float64)
-        differs = (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
-        gaps = np.nan_to_num(np.abs(got[differs] - wanted[differs]), nan=np.inf, posinf=np.inf)
-        difference = max(difference, float(gaps.max(initial=0)))
-        largest = max(largest, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
-    return difference / largest

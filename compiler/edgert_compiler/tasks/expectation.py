@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .heads import BoxHead, Head
-from .sample import Sample
+from .sample import Outputs, Sample
 
 LOAD_TOLERANCE = 1e-3
+LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -20,21 +21,41 @@ class Expectation:
     scales: Sequence[np.ndarray]  # for each of those; it broadcasts to that output, and varies along one axis at most
     tolerance: float = LOAD_TOLERANCE
 
+    def error(self, outputs: Sequence[np.ndarray], sample: int = 0) -> float:
+        """The largest gap to a sample's outputs, as a share of its scale. runtime/src/sample.c measures the same."""
+        expected = self.samples[sample].outputs
+        if list(map(np.shape, outputs)) != list(map(np.shape, expected)):
+            return math.inf
+        rows = zip(outputs, expected, self.scales, strict=True)
+        return max(float((gaps(a, b) / np.minimum(scale, LARGEST_SCALE)).max(initial=0)) for a, b, scale in rows)
 
-def expect(samples: Sequence[Sample], tolerance: float = LOAD_TOLERANCE, head: Head | None = None) -> Expectation:
-    results = list(zip(*(sample.outputs for sample in samples), strict=True))
-    is_float = [each[0].dtype.kind == "f" for each in results]
-    largest = {kind: _largest([x for x, its in zip(results, is_float) if its == kind]) for kind in set(is_float)}
-    scales = [np.array(largest[kind]) for kind in is_float]
+
+def gaps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Two NaNs agree, and one alone is infinitely far off."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):
+        return np.where(same, 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
+
+
+def largest(arrays: Sequence[np.ndarray]) -> float:
+    """The largest finite magnitude, or 1 in place of 0."""
+    return float(max(np.abs(x[np.isfinite(x)].astype(float)).max(initial=0) for x in map(np.asarray, arrays))) or 1.0
+
+
+def expect(
+    samples: Sequence[Sample],
+    tolerance: float = LOAD_TOLERANCE,
+    head: Head | None = None,
+    scales: Outputs | None = None,
+) -> Expectation:
+    """Without `scales`, each output's is its largest value."""
+    results = zip(*(sample.outputs for sample in samples), strict=True)
+    scales = list(scales or (np.array(largest(each)) for each in results))
     if head:
         scales += _answer_scales(head, samples, [tolerance * scale for scale in scales], tolerance)
         samples = [replace(sample, outputs=[*sample.outputs, *head.answers(sample.outputs)]) for sample in samples]
     return Expectation(samples, scales, tolerance)
-
-
-def _largest(outputs: Sequence[Sequence[np.ndarray]]) -> float:
-    values = [np.abs(x[np.isfinite(x)].astype(float)).max(initial=0) for each in outputs for x in each]
-    return float(max(values)) or 1.0
 
 
 def _answer_scales(

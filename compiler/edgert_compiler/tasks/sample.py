@@ -1,5 +1,6 @@
-"""The input that a bundle carries, with the source model's outputs for it."""
+"""The inputs that a model is checked on, with the source model's outputs for them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +12,29 @@ from edgert.pictures.drawing import picture
 from ..frontends import ImportedModel
 from ..frontends.input_range import normalises_pixels
 
+Outputs = list[np.ndarray]
+Painter = Callable[[int, int, int], np.ndarray]  # a picture of some height and width, from a seed
+
 
 @dataclass(frozen=True)
 class Sample:
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
     pixels: np.ndarray | None = None  # the picture that the input was made from, if the model has preprocessing
+
+
+def _dark(height: int, width: int, seed: int) -> np.ndarray:
+    return np.full((height, width, 3), (9, 7, 12), np.uint8)
+
+
+def _saturated(height: int, width: int, seed: int) -> np.ndarray:
+    """White, with bars of pure colours. Every row is the same, so a bundle stores one."""
+    colours = np.array([(1, 1, 1), (1, 0, 0), (1, 1, 1), (0, 1, 1), (1, 1, 0), (1, 1, 1), (0, 0, 1)], np.uint8)
+    return np.tile(255 * colours[np.arange(width) * len(colours) // width], (height, 1, 1))
+
+
+def _another(height: int, width: int, seed: int) -> np.ndarray:
+    return picture(height, width, seed + 50)
 
 
 def picture_layout(tensor: Tensor) -> str | None:
@@ -39,16 +57,18 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     return (values.transpose(2, 0, 1) if preprocessing.layout == "nchw" else values)[None]
 
 
-def _guess(tensor: Tensor, seed: int, raw: bool, positive: bool) -> np.ndarray:
+def _guess(tensor: Tensor, paint: Painter, seed: int, raw: bool, positive: bool) -> np.ndarray:
     """Values for an input whose range nobody has stated."""
     generator, layout = np.random.RandomState(seed), picture_layout(tensor)
     if np.dtype(tensor.dtype).kind != "f" and tensor.dtype not in ("int8", "uint8"):
         return generator.randint(0, 2, tensor.shape)  # safe as indices and as masks
-    if layout is None:
+    if layout is None and paint is picture:
         levels = generator.randint(0, 256, tensor.shape)
+    elif layout is None:
+        levels = np.resize(paint(16, 16, seed), tensor.shape).astype(int)
     else:
         batch, height, width, channels = np.array(tensor.shape)[[0, 2, 3, 1] if layout == "nchw" else slice(None)]
-        levels = np.stack([picture(height, width, seed + number)[..., :channels] for number in range(batch)])
+        levels = np.stack([paint(height, width, seed + number)[..., :channels] for number in range(batch)])
         levels = levels.transpose(0, 3, 1, 2) if layout == "nchw" else levels
     if tensor.dtype == "int8":
         return levels.astype(int) - 128
@@ -63,22 +83,49 @@ def _typed(values: np.ndarray, dtype: str) -> np.ndarray:
     return np.array(values, dtype, order="C")
 
 
-def make_sample(model: ImportedModel, preprocessing: Preprocessing | None) -> Sample:
-    pixels = None
-    if preprocessing:
-        pixels = picture(preprocessing.height, preprocessing.width)
-        candidates = [[preprocess(pixels, preprocessing).repeat(model.inputs[0].shape[0], axis=0)]]
-    else:
-        raw = normalises_pixels(model.module)
-        # A model that takes a logarithm or a root of its input needs the second range.
-        candidates = [
-            [_guess(x, 100 * n, raw, positive) for n, x in enumerate(model.inputs)] for positive in (False, True)
-        ]
-    for candidate in candidates:
-        inputs = [_typed(x, tensor.dtype) for x, tensor in zip(candidate, model.inputs, strict=True)]
-        outputs = model.oracle.run(inputs)
-        if all(np.isfinite(output).all() for output in outputs):
-            return Sample(inputs, outputs, pixels)
+def nudged(inputs: Sequence[np.ndarray], sizes: Sequence[float]) -> list[np.ndarray]:
+    """Each float moves up or down by its input's size, and a tenth of the bytes by one level."""
+    dice, moved = np.random.RandomState(0), []
+    for x, size in zip(inputs, sizes, strict=True):
+        if x.dtype.kind == "f":
+            x = (x + size * dice.choice((-1, 1), x.shape)).astype(x.dtype)
+        elif x.dtype.name in ("int8", "uint8"):
+            x = np.where(dice.rand(*x.shape) < 0.1, x ^ 1, x)
+        moved.append(np.array(x, order="C"))
+    return moved
+
+
+def sample_of(model: ImportedModel, inputs: list[np.ndarray], pixels: np.ndarray | None = None) -> Sample | None:
+    """None if the source refuses these inputs, or gives NaN or infinity."""
+    try:
+        return _finite(Sample(inputs, model.oracle.run(inputs), pixels))
+    except Error:
+        return None
+
+
+def _finite(sample: Sample) -> Sample | None:
+    return sample if all(np.isfinite(output).all() for output in sample.outputs) else None
+
+
+def make_samples(model: ImportedModel, preprocessing: Preprocessing | None) -> tuple[list[Sample], Sample | None]:
+    """A photograph-like sample, with a dark and a saturated one if the source takes them; and one like the first."""
+    raw = normalises_pixels(model.module)
+
+    def inputs_for(paint: Painter, positive: bool) -> tuple[list[np.ndarray], np.ndarray | None]:
+        pixels = None
+        if preprocessing:
+            pixels = paint(preprocessing.height, preprocessing.width, 0)
+            values = [preprocess(pixels, preprocessing).repeat(model.inputs[0].shape[0], axis=0)]
+        else:
+            values = [_guess(x, paint, 100 * n, raw, positive) for n, x in enumerate(model.inputs)]
+        return [_typed(x, tensor.dtype) for x, tensor in zip(values, model.inputs, strict=True)], pixels
+
+    # A model that takes a logarithm or a root of its input needs the second range.
+    for positive in (False,) if preprocessing else (False, True):
+        inputs, pixels = inputs_for(picture, positive)
+        if first := _finite(Sample(inputs, model.oracle.run(inputs), pixels)):
+            *flat, other = (sample_of(model, *inputs_for(paint, positive)) for paint in (_dark, _saturated, _another))
+            return [first, *filter(None, flat)], other
     raise Error(
         f"In {model.oracle.name}, the source model gives NaN or infinity for a sample input, so nothing can be "
         "checked. Check its weights, and --mean and --std."

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from edgert.errors import Error
@@ -10,18 +11,19 @@ from edgert.manifest import Description
 
 from ..bundle.writer import write_bundle
 from ..checking.comparing import loaded, loaded_probe
+from ..checking.margins import Margins
+from ..checking.scales import standard_for
 from ..codegen.common.program import Program
 from ..codegen.cpu.build import build_program
 from ..frontends import ImportedModel
 from ..graph.from_relax import lower_graph
 from ..quantise.formats import choose_numbers
-from ..quantise.precision import HALF_TOLERANCE, Prover, Request
+from ..quantise.precision import Prover, Request
 from ..targets.cpus import find_target
 from ..targets.gpus import find_gpu
 from ..tasks.describing import Usage, choose_labels, choose_preprocessing, choose_task
-from ..tasks.expectation import expect
 from ..tasks.outputs import choose_head
-from ..tasks.sample import Sample, make_sample
+from ..tasks.sample import make_samples
 from .cpu import CpuProposer
 from .file import TuningFile
 from .opencl import GpuProposer
@@ -47,15 +49,15 @@ def tune(
     request, usage = request or Request(), usage or Usage()
     task = choose_task(model, usage)
     preprocessing = choose_preprocessing(model, task, usage)
-    sample = make_sample(model, preprocessing)
+    (sample, *_), other = make_samples(model, preprocessing)  # a trial is checked on one, from its tensors
     head = choose_head(model, task, preprocessing, choose_labels(model, task, usage), sample)
     untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing))
-    prover = Prover(model, preprocessing, head, sample, lambda *how: loaded(untuned(*how)), loaded_probe)
+    prover = Prover(model, preprocessing, head, [sample], [target], lambda *how: loaded(untuned(*how)), loaded_probe)
     numbers = prover.settle(request)
+    margins = Margins(standard_for(model, [replace(sample, pixels=None)]), other)
 
     def write(path: Path, program: Program) -> None:
-        tolerance = HALF_TOLERANCE if program.device and numbers.narrowing else numbers.tolerance
-        expectation = expect([Sample(sample.inputs, sample.outputs)], tolerance)
+        expectation = margins.for_gpu(numbers) if program.device else margins.for_cpu(numbers)
         write_bundle(path, Description("trial", "", model.oracle.name), [program], expectation)
 
     graph = lower_graph(model.module, preprocessing)
