@@ -10,6 +10,7 @@ import edgert
 from edgert_cli.machines.local import LocalMachine
 from edgert_compiler import compile as compiler
 from edgert_compiler.bundle.writer import write_bundle
+from edgert_compiler.checking import comparing
 from edgert_compiler.checking.margins import Margins
 from edgert_compiler.checking.scales import standard_for
 from edgert_compiler.compile import compile_model
@@ -18,6 +19,8 @@ from edgert_compiler.quantise.precision import Numbers
 from edgert_compiler.tasks.sample import make_samples
 from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import noise
+from kernels.test_layouts import Moves
+from support import run_emulated
 
 PIXELS = {"mean": 127.5, "std": 64}
 
@@ -144,7 +147,7 @@ def test_the_pi_5s_half_arithmetic_is_held_to_the_floor(tmp_path):
         compile_model(tmp_path / "m.onnx", tmp_path / "b.tar", precision="fp16", targets=["rpi5"])
 
 
-def test_float64_decides_when_both_engines_round(tmp_path):
+def test_float64_decides_when_both_engines_round(tmp_path, monkeypatch):
     def cancelling(graph, x, gain):
         weights = noise(4, 8, 1, 1)
         weights -= weights.mean(1, keepdims=True)
@@ -153,6 +156,10 @@ def test_float64_decides_when_both_engines_round(tmp_path):
     network(tmp_path / "m.onnx", cancelling)
     compile_model(tmp_path / "m.onnx", tmp_path / "b.tar")
     edgert.load(tmp_path / "b.tar").close()
+    monkeypatch.setattr(comparing, "by_float64", lambda model, standard, numbers: standard)
+    monkeypatch.setattr(compiler, "first_differing_layer", lambda *_: None)
+    with pytest.raises(edgert.Error, match="differs"):
+        compile_model(tmp_path / "m.onnx", tmp_path / "b.tar")
 
 
 def test_a_layer_that_winograd_spoils_is_compiled_directly(tmp_path):
@@ -182,3 +189,30 @@ def test_indices_are_exact_unless_they_are_tied(tmp_path):
     (best, classes), strict = standard.samples[0].outputs, standard.strict()
     assert len(standard.samples) == 1  # a flat picture's brightest pixel is any of them
     assert strict.error([best, classes + 1]) >= 1
+
+
+def test_the_workstation_loses_as_much_in_halves_as_the_pi_5_does(tmp_path, monkeypatch):
+    def wide(graph, x, gain):
+        x = graph.node("Relu", graph.node("Conv", graph.node("Relu", x), noise(80, 8, 1, 1)))
+        return (graph.node("Conv", x, noise(24, 80, 1, 1)),)
+
+    network(source := tmp_path / "m.onnx", wide)
+    path, description, programs, stored = written(
+        monkeypatch, source, tmp_path / "b.tar", precision="fp16", targets=["rpi5"]
+    )
+    write_bundle(path, description, programs, stored)
+    loss = stored.error(run_emulated(path, "rpi5"))
+    assert (stored.tolerance - 0.004) / 2 == pytest.approx(loss, rel=0.5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_graphs_hold_small_outputs_beside_large_ones(seed, tmp_path, monkeypatch):
+    graph = OnnxBuilder("moves")
+    moves = Moves(graph, seed)
+    moves.gather = moves.transpose  # whose indices no sample could guess
+    ends = [graph.node("Mul", moves.chain(), gain) for gain in (1e6, 1.0, 1e-6)]
+    onnx.save(graph.finish(*ends), tmp_path / "m.onnx")
+    *_, stored = written(monkeypatch, tmp_path / "m.onnx", tmp_path / "b.tar")
+    right = stored.samples[0].outputs
+    for place in range(3):
+        assert stored.error([x * (1 + 0.1 * (number == place)) for number, x in enumerate(right)]) > stored.tolerance

@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from ...quantise.summation import HALF_RUN
 from ...sizes import ceil_div
 from ...targets.cpus import Core
 from ..common import tir
-from ..common.tir import Expr, Pointer, Registers
-from .arithmetic import Float
+from ..common.tir import Expr, Pointer, Registers, T
+from .arithmetic import Float, Half
 from .stage import FLOAT
 from .tiling import even_parts
 
@@ -81,6 +82,9 @@ class ProductTile:
             with tir.llvm_definitions(loop.definition()):
                 tir.call(loop.name, self._registers.address, panel, upcoming, *(source + o for o in offsets.values()))
             return
+        if isinstance(self._arithmetic, Half):
+            self._imitate_halves(source, offsets, panel, updates)
+            return
         trips = updates // _UNROLL if updates >= 3 * _UNROLL else 0
         words = self._arithmetic.update_words(self._vectors)
         if trips:
@@ -90,6 +94,24 @@ class ProductTile:
                 self._updates(source + trip * _UNROLL, offsets, panel + trip * (_UNROLL * words), _UNROLL)
         done = trips * _UNROLL
         self._updates(source + done, offsets, panel + done * words, updates - done)
+
+    def _imitate_halves(self, source: Pointer, offsets: dict[int, int], panel: Pointer, updates: int) -> None:
+        """Rounds as a core with half arithmetic does, so that the compiler can measure that on a workstation."""
+        arithmetic, vectors, lanes = self._arithmetic, self._vectors, self._arithmetic.target.lanes
+        floats, halves = tir.vector_type(lanes), tir.vector_type(lanes, "float16")
+        zero = tir.splat(T.float32(0), lanes)
+        run = Registers(self._size, floats, [zero] * self._size)
+        for start in range(0, updates, HALF_RUN):
+            with tir.loop(start, min(start + HALF_RUN, updates)) as update:
+                row = panel + update * arithmetic.update_words(vectors)
+                weights = [arithmetic.load_weights(row, vector) for vector in range(vectors)]
+                for pixel, offset in offsets.items():
+                    spread = arithmetic.spread((source + update).load(offset).astype("float32"))
+                    for index, weight in enumerate(weights, pixel * vectors):
+                        run[index] = arithmetic.multiply_add(spread, weight, run[index]).astype(halves).astype(floats)
+            for index in range(self._size):
+                self._registers[index] = self._registers[index] + run[index]
+                run[index] = zero
 
     def _updates(self, source: Pointer, offsets: dict[int, int], panel: Pointer, updates: int) -> None:
         arithmetic, vectors, sums = self._arithmetic, self._vectors, self._registers
