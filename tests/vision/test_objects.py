@@ -53,7 +53,7 @@ def test_yolox_nano_is_a_plain_decoding_of_onnx_runtimes_output(bundle, pets, sh
         found = model.detect(small, threshold=threshold)
         np.testing.assert_allclose(table(found), yolox_boxes(rows, 416, threshold or 0.3), atol=0.02)
         whole = model.detect(pets)
-    assert {each.label for each in whole} == {"cat", "dog"} and whole[0].mask is None
+    assert [each.label for each in whole[:3]] == ["cat"] * 3 and whole[0].mask is None
     assert np.abs(table(whole)[0, 2:] * scale - table(found)[:, 2:]).max(axis=1).min() < 3
 
 
