@@ -13,10 +13,11 @@ from edgert_compiler.frontends import import_model
 from edgert_models.onnx_builder import OnnxBuilder
 from frontends.harness import noise
 from frontends.test_onnx import parse
-from frontends.test_tflite import Writer, ints
 from frontends.test_torch import Lambda, export
+from frontends.tflite_files import Writer, ints
 
 INTERNALS = re.compile(r"relax|\b[RT]\.\w|tvm|Check failed|\.cc\b|Op\(|\bnn\.|BlockBuilder", re.IGNORECASE)
+BEST = {"options": "ArgMax", "outputType": 2}  # int32
 
 
 def onnx_file(folder, text="g (float[1,3,8,10] x) => (y) { y = Add(x, w) }"):
@@ -26,7 +27,8 @@ def onnx_file(folder, text="g (float[1,3,8,10] x) => (y) { y = Add(x, w) }"):
 
 def tflite_file(folder):
     net = Writer()
-    return net.save(folder, net.add("CUMSUM", net.add("RELU", 0), ints(1), options="Cumsum", reverse=True))
+    axis = net.add("ARG_MAX", net.add("SUM", 0, ints(0, 1, 2), options="Reducer"), ints(0), dtype="int32", **BEST)
+    return net.save(folder, net.add("CUMSUM", 0, axis, options="Cumsum"))
 
 
 def torch_file(function):
@@ -38,7 +40,7 @@ def torch_file(function):
     [
         (onnx_file, "Add node 'y', with inputs of 1x3x8x10, 1x3x9x10"),
         (lambda folder: onnx_file(folder, "g (float[1,3,8,10] x) => (y) { y = Concat<axis=1>(x, w) }"), "Concat node"),
-        (tflite_file, "CUMSUM node 'cumsum1'"),
+        (tflite_file, "CUMSUM node 'cumsum2'"),
         (torch_file(lambda x: x.relu().as_strided((2, 2), (3, 7))), "as_strided"),
         (torch_file(lambda x: x.sort().values), "operator (arg)?sort"),
     ],

@@ -1,103 +1,16 @@
 """TFLite files, against LiteRT."""
 
-import itertools
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
-from ai_edge_litert.tools import flatbuffer_utils
 
 import edgert
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
-from frontends.harness import assert_agree, assert_each_agrees, noise, run_imported
-
-SHAPE = (1, 7, 10, 4)
-RELU6 = schema.ActivationFunctionType.RELU6
-
-
-class Writer:
-    """Writes a file whose batch is free, as Keras's converter does. Tensor 0 is the input."""
-
-    def __init__(self):
-        self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[0])
-        self.model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()])
-        self.graph.tensors.append(schema.TensorT(name="x", shape=list(SHAPE), shapeSignature=[-1, *SHAPE[1:]]))
-
-    def tensor(self, name, dtype, value=None):
-        tensor = schema.TensorT(name=name, type=getattr(schema.TensorType, dtype.upper()), shape=[1])
-        if value is not None:
-            tensor.shape, tensor.buffer = list(value.shape), len(self.model.buffers)
-            self.model.buffers.append(schema.BufferT(data=np.frombuffer(value.tobytes(), np.uint8)))
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
-
-    def add(self, kind, *inputs, options=None, dtype="float32", custom=None, **fields):
-        code = getattr(schema.BuiltinOperator, kind)
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), custom, builtinCode=code))
-        inputs = [x if isinstance(x, int) else self.tensor("constant", x.dtype.name, x) for x in inputs]
-        output = self.tensor(f"{kind.lower()}{len(self.graph.operators)}", dtype)
-        operator = schema.OperatorT(len(self.model.operatorCodes) - 1, inputs, [output])
-        if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
-        self.graph.operators.append(operator)
-        return output
-
-    def save(self, folder, *outputs):
-        self.graph.outputs = list(outputs)
-        (folder / "net.tflite").write_bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
-        return folder / "net.tflite"
-
-
-def litert(path, x):
-    interpreter = Interpreter(str(path))
-    source = interpreter.get_input_details()[0]["index"]
-    interpreter.resize_tensor_input(source, x.shape)
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(source, x)
-    interpreter.invoke()
-    return [interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()]
-
-
-def ints(*values):
-    return np.array(values, np.int32)
-
-
-def test_the_operators_of_vision_models(tmp_path):
-    net, strides = Writer(), {"strideH": 2, "strideW": 2}
-    halves = net.add("DEQUANTIZE", noise(6, 3, 3, 4).astype(np.float16))
-    outputs = [
-        net.add("CONV_2D", 0, halves, noise(6), options="Conv2D", fusedActivationFunction=RELU6, **strides),
-        net.add(
-            "DEPTHWISE_CONV_2D", 0, noise(1, 3, 3, 8), noise(8), options="DepthwiseConv2D", depthMultiplier=2, **strides
-        ),
-        net.add("TRANSPOSE_CONV", ints(1, 14, 20, 3), noise(3, 3, 3, 4), 0, options="TransposeConv", **strides),
-        net.add("AVERAGE_POOL_2D", 0, options="Pool2D", filterHeight=3, filterWidth=3, **strides),
-        net.add("MAX_POOL_2D", 0, options="Pool2D", filterHeight=3, filterWidth=3, **strides),
-        net.add("PRELU", 0, noise(1, 1, 4)),
-        net.add("PRELU", 0, noise(7, 10, 4)),
-        net.add("HARD_SWISH", 0),
-        net.add("MUL", 0, net.add("LOGISTIC", 0), options="Mul"),
-        net.add("ADD", 0, noise(4), options="Add", fusedActivationFunction=RELU6),
-        net.add("PAD", 0, ints((0, 0), (0, 1), (2, 1), (0, 3))),
-        net.add("MEAN", 0, ints(1, 2), options="Reducer"),
-        net.add("CONCATENATION", 0, 0, options="Concatenation", axis=-1),
-        net.add("SOFTMAX", 0, options="Softmax", beta=2.0),
-        net.add("L2_NORMALIZATION", 0, options="L2Norm"),
-    ]
-    for size, (corners, centres) in itertools.product([(14, 30), (12, 13), (4, 5)], [(0, 0), (1, 0), (0, 1)]):
-        for kind, options in (
-            ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor"),
-            ("RESIZE_BILINEAR", "ResizeBilinear"),
-        ):
-            outputs.append(
-                net.add(kind, 0, ints(*size), options=options, alignCorners=corners, halfPixelCenters=centres)
-            )
-    path, x = net.save(tmp_path, *outputs), noise(*SHAPE)
-    model = import_model(path)
-    assert_each_agrees(run_imported(model, [x]), litert(path, x), model.output_names)
+from edgert_compiler.graph.from_relax import lower_graph
+from edgert_compiler.graph.nodes import Generic
+from frontends.harness import assert_agree, noise, run_imported
+from frontends.tflite_files import SHAPE, Writer, ints, litert
 
 
 @pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])
@@ -138,3 +51,48 @@ def test_float_mobilenet(shared_data, tmp_path):
     model, x = edgert.load(tmp_path / "bundle.tar"), np.tanh(noise(1, 224, 224, 3))
     assert_agree(model.run(x), litert(source, x))
     assert model.classify(shared_data / "imagenet/000.jpg")[0].label.startswith("tench")
+
+
+def test_dynamic_range_weights_are_used_as_floats(tmp_path):
+    """LiteRT rounds such a layer's input, so the float file with the same weights is the measure."""
+    x, results = noise(*SHAPE), []
+    for quantised in (False, True):
+        net = Writer()
+
+        def weights(shape, axis, bits=8, net=net, quantised=quantised):
+            whole = np.random.default_rng(0).integers(1 - 2 ** (bits - 1), 2 ** (bits - 1), shape, np.int8)
+            scales = np.linspace(0.01, 0.02, shape[axis], dtype=np.float32)
+            if not quantised:
+                return whole * scales.reshape(-1, *[1] * (len(shape) - 1 - axis))
+            index = net.tensor("weights", f"int{bits}", whole, (scales, 0), axis)
+            if bits == 4:
+                net.graph.tensors[index].buffer = net.buffer((whole.flat[::2] & 15 | whole.flat[1::2] << 4).tobytes())
+            return index
+
+        steps = {"strideH": 1, "strideW": 1}
+        y = net.add("CONV_2D", 0, weights((6, 3, 3, 4), 0), noise(6), options="Conv2D", **steps)
+        y = net.add("DEPTHWISE_CONV_2D", y, weights((1, 3, 3, 6), 3), noise(6), options="DepthwiseConv2D", **steps)
+        y = net.add("FULLY_CONNECTED", y, weights((5, 420), 0, bits=4), -1, options="FullyConnected")
+        path = net.save(tmp_path, y)
+        results.append(run_imported(import_model(path), [x]) if quantised else litert(path, x))
+    assert_agree(*results)
+
+
+def test_a_dilated_convolution_is_one_layer_again(shared_data):
+    path, x = shared_data / "models/dilated_conv.tflite", noise(1, 37, 50, 3)
+    model = import_model(path, shapes=x.shape)
+    assert not any(isinstance(node.operation, Generic) for node in lower_graph(model.module).nodes)
+    assert_agree(run_imported(model, [x]), litert(path, x))
+
+
+@pytest.mark.parametrize("name", ["mtcnn_onet", "ultraface_rfb_320"])
+def test_public_files(name, shared_data):
+    model = import_model(path := shared_data / f"models/{name}.tflite")
+    x = np.tanh(noise(*model.inputs[0].shape))
+    assert_agree(run_imported(model, [x]), litert(path, x))
+
+
+def test_an_edge_tpu_file_is_named(tmp_path):
+    net = Writer()
+    with pytest.raises(edgert.Error, match="Coral Edge TPU.*without _edgetpu"):
+        import_model(net.save(tmp_path, net.add("CUSTOM", 0, custom="edgetpu-custom-op")))

@@ -52,6 +52,6 @@ def _import(path: Path, shapes: Shapes | None, outputs: Sequence[str] | None, ep
             from .torch_model import import_torch
 
             return import_torch(path, shapes, outputs)
-    from .onnx_model import import_onnx, read_onnx
+    from .onnx_model import import_onnx_file
 
-    return import_onnx(read_onnx(path), shapes, outputs)
+    return import_onnx_file(path, shapes, outputs)

@@ -17,7 +17,12 @@ _COMPILED = (
 )
 _EXPORT = 'torch.export.save(torch.export.export(model.eval(), (example,)), "model.pt2")'
 _CHECKPOINT = f"holds PyTorch weights, not a graph. Load them into the model, and export it with: {_EXPORT}"
+_ORT = "is in ONNX Runtime's own .ort format. Compile the .onnx file that it was converted from."
+_CAFFE = "is part of a Caffe model. Convert its .prototxt and .caffemodel to ONNX, as with caffe2onnx."
+_NCNN = "is part of an ncnn model. Compile the ONNX file that it was converted from, or export the original to ONNX."
+_NCNN_MAGIC = (b"7767517", struct.pack("<i", 7767517))  # its graph, as text and in binary
 _BY_SUFFIX = {
+    **dict.fromkeys([".caffemodel", ".prototxt"], _CAFFE),
     **dict.fromkeys([".pt", ".pth", ".ckpt", ".safetensors"], _CHECKPOINT),
     **dict.fromkeys([".h5", ".keras", ".pb"], "is a TensorFlow model. Convert it to a float TFLite file or to ONNX."),
     **dict.fromkeys([".so", ".o", ".dylib", ".dll", ".tar"], _COMPILED),
@@ -56,6 +61,10 @@ def model_format(path: Path) -> str:
         raise Error(f"{path} is a web page, not the model. Download the raw file.")
     if head[4:8] == b"TFL3":
         return "tflite"
+    if head[4:8] == b"ORTM":
+        raise Error(f"{path} {_ORT}")
+    if head.startswith(_NCNN_MAGIC) or (suffix == ".bin" and path.with_suffix(".param").is_file()):
+        raise Error(f"{path} {_NCNN}")
     if head.startswith(b"PK\3\4"):
         return _from_archive(path)
     if head.startswith(b"manifest.json\0") and tarfile.is_tarfile(path):

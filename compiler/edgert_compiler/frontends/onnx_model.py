@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -12,9 +13,11 @@ from edgert.errors import Error
 
 from . import onnx_graph
 from .imported import ImportedModel, Shapes, choose_shapes
+from .onnx_fused import unfuse
 from .onnx_oracle import onnx_oracle
 from .onnx_quantised import as_qdq, byte_grids
 from .onnx_to_relax import check_operators, to_relax
+from .ultralytics import Export
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -31,6 +34,14 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     return model
 
 
+def import_onnx_file(path: Path, shapes: Shapes | None, outputs: Sequence[str] | None) -> ImportedModel:
+    model = read_onnx(path)
+    if not (export := Export.read({entry.key: entry.value for entry in model.metadata_props})):
+        return import_onnx(model, shapes, outputs)
+    imported = import_onnx(model, shapes or export.shape(onnx_graph.declared_shapes(model.graph)), outputs)
+    return replace(imported, stated=export.stated(() if outputs else imported.outputs))
+
+
 def import_onnx(
     model: onnx.ModelProto, shapes: Shapes | None = None, outputs: Sequence[str] | None = None
 ) -> ImportedModel:
@@ -44,6 +55,7 @@ def import_onnx(
         model = onnx.inliner.inline_local_functions(model)
     model.ir_version = max(model.ir_version, 4)  # the first in which weights need not be inputs too
     onnx_graph.cut(model.graph, outputs)
+    unfuse(model)
     check_operators(as_qdq(model).graph)
     widened = onnx_graph.widen_half_precision(model.graph)
     onnx_graph.fix_shapes(model, choose_shapes(onnx_graph.declared_shapes(model.graph), shapes))

@@ -12,11 +12,13 @@ from edgert.errors import Error
 from edgert.manifest import OBJECT_TASKS, TASKS, Description, Preprocessing
 
 from ..frontends import ImportedModel
-from ..frontends.imported import spell
+from ..frontends.imported import Stated, spell
 from ..frontends.input_range import normalises_pixels
+from ..frontends.metadata import Metadata
 from .detectors import FAMILIES
 from .heads import Head, VectorHead
 from .sample import picture_layout
+from .statement import STEP_SIZES, on_grid, usable
 
 _LABELLED = ("classify", *OBJECT_TASKS)
 _IMAGENET_CROP = 0.875
@@ -72,8 +74,12 @@ def _levels(option: str, given: Levels | None) -> tuple[float, ...] | None:
     return values * (3 // len(values))
 
 
+def _stated(model: ImportedModel, usage: Usage) -> Stated:
+    return usable(model, usage.task, usage.mean is not None or usage.std is not None)
+
+
 def choose_task(model: ImportedModel, usage: Usage) -> str | None:
-    task = usage.task or model.stated.task or ("classify" if usage.labels is not None else None)
+    task = usage.task or _stated(model, usage).task or ("classify" if usage.labels is not None else None)
     if usage.labels is not None and task not in _LABELLED:
         raise Error(f"--labels is for classifiers and object detectors, and the task is {task}.")
     return task
@@ -85,8 +91,8 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
     fitting = {"crop_fraction": usage.crop or None} if usage.crop is not None else {}
     framing = fitting | ({"interpolation": usage.interpolation} if usage.interpolation else {})
     tensor, layout = model.inputs[0], picture_layout(model.inputs[0])
-    takes_a_picture = len(model.inputs) == 1 and layout
-    if not (task or given or framing or (model.stated.preprocessing and takes_a_picture)):
+    takes_a_picture, stated = len(model.inputs) == 1 and layout, _stated(model, usage)
+    if not (task or given or framing or (stated.preprocessing and takes_a_picture)):
         return None
     if not takes_a_picture:
         inputs = ", ".join(f"{tensor.name!r} of {spell(tensor.shape)}" for tensor in model.inputs)
@@ -98,8 +104,10 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
     raw = normalises_pixels(model.module)
     usual = FAMILIES[task].preprocessing if task in FAMILIES else None
     plain = Preprocessing(0, 0, color=usual.color if usual else "rgb")
-    base = model.stated.preprocessing or (None if raw else usual)
-    if tensor.dtype == "int8" and not given.keys() & {"mean", "std"}:
+    base = stated.preprocessing or (None if raw else usual)
+    if isinstance(stated, Metadata) and stated.preprocessing:
+        base = stated.preprocessing
+    elif tensor.dtype == "int8" and not given.keys() & {"mean", "std"}:
         base = plain._replace(mean=(128.0,) * 3)
     elif tensor.dtype != "float32":
         base = None
@@ -129,7 +137,6 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
 
 
 def _onto_grid(picture: Preprocessing, model: ImportedModel, given: dict[str, Any]) -> Preprocessing:
-    """The mean and std that give a quantised input's integers, from those that give its real values."""
     tensor, mean, std = model.inputs[0], given.get("mean", (0.0,) * 3), given.get("std", (1.0,) * 3)
     if tensor.name not in model.grids:
         if any(mean) or set(std) != {1}:
@@ -138,13 +145,13 @@ def _onto_grid(picture: Preprocessing, model: ImportedModel, given: dict[str, An
             )
         return picture
     scale, zero = model.grids[tensor.name]
-    stds = tuple(each * scale for each in std)
-    if not 0.25 < min(stds) <= max(stds) < 4:
+    picture = on_grid(picture._replace(mean=mean, std=std), scale, zero)
+    if not STEP_SIZES[0] < min(picture.std) <= max(picture.std) < STEP_SIZES[1]:
         raise Error(
             f"The input {tensor.name!r} is quantised in steps of {scale:.3g}, which does not suit --std "
             f"{_spell_levels(std)}. Give the values that the float model was trained with, or neither option."
         )
-    return picture._replace(mean=tuple(m - zero * each for m, each in zip(mean, stds, strict=True)), std=stds)
+    return picture
 
 
 def choose_labels(model: ImportedModel, task: str | None, usage: Usage) -> tuple[str, ...] | None:
