@@ -1,5 +1,8 @@
 """TFLite's built-in operators, against LiteRT."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
@@ -31,3 +34,10 @@ def test_operators(group, dtype, tmp_path):
     steps = int(group != "MOVEMENT")  # engines round apart, and LiteRT resizes in steps of 10 bits
     results = zip(model.output_names, run_imported(model, [x]), expected, strict=True)
     assert not [name for name, got, wanted in results if not agree(got, wanted, steps + ("bilinear" in name))]
+
+
+def test_the_manual_lists_the_operators_that_have_cases():
+    section = (Path(__file__).parents[2] / "docs/operators.md").read_text().split("## TFLite")[1].split("\n## ")[0]
+    both, floats = (set(re.findall(r"[A-Z][A-Z\d_]+\b", part.split("\n\n")[1])) for part in section.split("### ")[1:3])
+    assert both == {"QUANTIZE", *tflite_cases.LAYERS, *tflite_cases.ARITHMETIC, *tflite_cases.MOVEMENT}
+    assert floats == tflite_cases.FLOAT_ONLY.keys()
