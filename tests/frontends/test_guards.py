@@ -10,8 +10,8 @@ from edgert_compiler.graph.from_relax import lower_graph
 from edgert_compiler.graph.nodes import Generic
 from frontends.harness import loaded, noise
 from frontends.test_numerics import model_of
+from frontends.test_tflite import Writer
 from frontends.test_torch import F, nn, torch
-from frontends.tflite_files import Writer
 from gpu.conftest import pocl  # noqa: F401
 
 LOWEST = np.iinfo(np.int32).min

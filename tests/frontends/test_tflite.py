@@ -92,6 +92,16 @@ def test_public_files(name, shared_data):
     assert_agree(run_imported(model, [x]), litert(path, x))
 
 
+def test_what_cannot_be_compiled_is_named(tmp_path):
+    net = Writer()
+    places = net.add("WHERE", net.add("GREATER", 0, np.float32([5]), dtype="bool"), dtype="int64")
+    with pytest.raises(edgert.Error, match="WHERE: where1"):
+        import_model(net.save(tmp_path, places))
+    chance = net.add("RANDOM_UNIFORM", ints(4), options="Random", seed=1)
+    with pytest.raises(edgert.Error, match="RANDOM_UNIFORM: random_uniform2"):
+        import_model(net.save(tmp_path, net.add("ADD", 0, chance, options="Add")))
+
+
 def test_an_edge_tpu_file_is_named(tmp_path):
     net = Writer()
     with pytest.raises(edgert.Error, match="Coral Edge TPU.*without _edgetpu"):

@@ -28,7 +28,7 @@ from .imported import (
     file_digest,
 )
 from .tflite_graph import BYTES, kind_of
-from .tflite_operators import DIVIDING, Converter
+from .tflite_operators import DIVIDING, RANDOM, REFUSED, Converter
 from .ultralytics import Export
 
 
@@ -64,8 +64,8 @@ def _settle(model: Any, content: bytes) -> None:
     _invoke(interpreter, [np.full(x["shape"], filler, x["dtype"]) for x in interpreter.get_input_details()])
     varying, kept = set(graph.inputs), []
     for operator in graph.operators:
-        reads_shape = kind_of(model, operator) == "SHAPE"
-        is_constant = reads_shape or varying.isdisjoint(operator.inputs)
+        kind = kind_of(model, operator)
+        is_constant = kind in ("SHAPE", "RANK") or (varying.isdisjoint(operator.inputs) and kind not in RANDOM)
         for index in operator.outputs:
             tensor, value = graph.tensors[index], interpreter.get_tensor(index)
             tensor.shape, tensor.shapeSignature = list(value.shape), None
@@ -154,7 +154,8 @@ def import_tflite(path: Path, shapes: Shapes | None, outputs: Sequence[str] | No
     try:
         _settle(model, content)
     except (RuntimeError, ValueError) as error:
-        if any(code.customCode for code in model.operatorCodes or ()):
+        codes = model.operatorCodes or ()
+        if any(code.customCode for code in codes) or any(kind_of(model, x) in REFUSED for x in graph.operators):
             Converter(*_for_tvm(model), None, None).check_unsupported_ops()
         raise Error(f"LiteRT cannot run {path}: {error} Check --shape if you gave it.") from error
     oracle, detections = _oracle(model, content, widened), {}

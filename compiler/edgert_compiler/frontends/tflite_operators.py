@@ -19,8 +19,9 @@ from .normalising import scaled
 DIVIDING = ("DIV", "FLOOR_DIV", "FLOOR_MOD", "STABLEHLO_DIVIDE", "STABLEHLO_REMAINDER")
 
 _LONGEST_CUMSUM = 2048
-# TVM has converters for these, but their sizes depend on the data, or LiteRT's results on chance.
-_REFUSED = ("WHERE", "UNIQUE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
+RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
+# TVM has converters for these, but what they give needs its runtime.
+REFUSED = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SCATTER_ND", "TOPK_V2", "UNIQUE", "WHERE", *RANDOM)
 
 
 def _options(op: Any, options: Any) -> Any:
@@ -56,7 +57,7 @@ class Converter(OperatorConverter):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        converters = {kind: convert for kind, convert in self.convert_map.items() if kind not in _REFUSED}
+        converters = {kind: convert for kind, convert in self.convert_map.items() if kind not in REFUSED}
         converters |= {"DYNAMIC_UPDATE_SLICE": self.update_slice, tflite_detections.OPERATOR: self.detect}
         self.convert_map = {name: self.reporting(name, convert) for name, convert in converters.items()}
 
