@@ -6,9 +6,13 @@ from flatbuffers import flexbuffers
 from PIL import Image
 
 import edgert
+from edgert_compiler.checking.margins import Margins
+from edgert_compiler.checking.scales import standard_for
 from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
-from frontends.harness import loaded
+from edgert_compiler.quantise.precision import Numbers
+from edgert_compiler.tasks.sample import Sample
+from frontends.harness import loaded, noise
 from frontends.tflite_files import Writer, ints, litert
 
 ANCHORS, COLUMNS = 300, 6
@@ -53,6 +57,17 @@ def test_no_detection_a_few_and_the_most_allowed(quantised, tmp_path):
                 np.testing.assert_allclose(got, wanted, atol=1e-6, err_msg=name, strict=True)
             counts.append(int(expected[3][0]))
     assert counts[0] == 0 < counts[1] < counts[-1] == OPTIONS["max_detections"]
+
+
+def test_a_boards_check_passes_swapped_ties_and_fails_wrong_scores(tmp_path):
+    net = Writer((1, ANCHORS, 2 * COLUMNS))
+    model = import_model(net.save(tmp_path, *detector(net, {}, quantised=False)))
+    x = np.random.default_rng(0).integers(0, 900, (1, ANCHORS, 2 * COLUMNS)).astype(np.float32) / 900
+    standard = standard_for(model, [Sample([x], model.oracle.run([x]))])
+    check, (boxes, classes, scores, count) = Margins(standard, None).for_cpu(Numbers()), standard.samples[0].outputs
+    swapped = [model.oracle.run([x + 1e-6 * noise(*x.shape, seed=seed)]) for seed in range(20)]
+    assert any(not np.array_equal(each[1], classes) for each in swapped)
+    assert max(map(check.error, swapped)) <= check.tolerance < check.error([boxes, classes, scores * 0.99, count])
 
 
 def test_the_coco_ssd_needs_no_option(shared_data, tmp_path):

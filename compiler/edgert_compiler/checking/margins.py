@@ -12,10 +12,12 @@ from ..tasks.expectation import LOAD_TOLERANCE, Expectation, expect, gaps, large
 from ..tasks.heads import Head
 from ..tasks.sample import Outputs, Sample
 from .scales import HEADROOM, Standard
+from .ties import tie_proof
 
 HALF_TOLERANCE = 0.05  # of a GPU's result in fp16, which no workstation can measure for it
 _SLACK = {"fp16": 0.004, "int8": 0.02}
 _BELOW_DECOYS = 0.8
+_WIDEST = 0.9  # a bundle's tolerance is below 1; its scales then carry the rest of a margin
 _FEWEST_VALUES = 32  # in a column, for its largest gap to say more than chance
 _SPARE_BYTES = 2**18  # that the later samples' outputs may always take; or a tenth of the weights
 
@@ -34,7 +36,7 @@ class Margins:
         if numbers.between_targets:  # this machine's results allow a closer check than the source's
             samples = [replace(x, outputs=own) for x, own in zip(samples, numbers.runs[0], strict=True)]
             if numbers.between_targets <= LOAD_TOLERANCE:
-                return self._proved(samples, self._allowed(LOAD_TOLERANCE), LOAD_TOLERANCE)
+                return self._proved(samples, self._allowed(LOAD_TOLERANCE), LOAD_TOLERANCE, same_ties=True)
         slack, allowed = _SLACK[numbers.precision], self._allowed(LOAD_TOLERANCE)
         results = [run[0] for run in numbers.runs] + ([numbers.drifted] if numbers.drifted else [])
         first, tolerance = standard.samples[0].outputs, slack
@@ -53,7 +55,7 @@ class Margins:
         if numbers.between_targets:
             return self._proved(samples[:1], allowed, slack)
         # A flat picture can lie beyond what calibration saw, and must not widen the margins of the others.
-        return self._proved(samples[:1], allowed, round(tolerance, 4), [run[0] for run in numbers.runs])
+        return self._proved(samples[:1], allowed, round(min(tolerance, _WIDEST), 4), [run[0] for run in numbers.runs])
 
     def for_gpu(self, numbers: Numbers) -> Expectation:
         if numbers.narrowing:  # halves were fitted to the first sample
@@ -67,9 +69,16 @@ class Margins:
         return [tolerance * scale + drift for scale, drift in zip(standard.scales, standard.drifts, strict=True)]
 
     def _proved(
-        self, samples: Sequence[Sample], allowed: Outputs, tolerance: float, measured: Sequence[Outputs] = ()
+        self,
+        samples: Sequence[Sample],
+        allowed: Outputs,
+        tolerance: float,
+        measured: Sequence[Outputs] = (),
+        same_ties: bool = False,
     ) -> Expectation:
         """Narrows the margins until zeros and another picture's result both fail on the sample that `load` runs."""
+        if not same_ties:  # as they are where every target computes the same integers
+            allowed = tie_proof(allowed, samples, self.standard.detections)
         first, scales = self.standard.samples[0].outputs, [x / tolerance for x in allowed]
         wide = Expectation(samples, scales)
         plain = Expectation(self.standard.samples, [np.array(largest([x])) for x in first])

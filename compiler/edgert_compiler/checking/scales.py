@@ -1,7 +1,7 @@
 """Finds the scale that each output, or each of its columns, is held to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Standard:
     drifts: Sequence[np.ndarray]  # what rounding a tie the other way can add
     roundings: Sequence[int]  # the most quantise nodes in a row before it
     indices: Sequence[bool]  # integers that stand for no real value
+    detections: Mapping[str, int] = field(default_factory=dict)  # the outputs' numbers by role, if the model ranks them
 
     def strict(self) -> Expectation:
         """For the compiler's own check. Where one rounding feeds another, a floor on the cosine takes its place."""
@@ -74,7 +75,8 @@ def standard_for(model: ImportedModel, samples: Sequence[Sample]) -> Standard:
         drift = _AS_NEAR * moves.max(initial=0) if count and not indices[number] else 0
         scales.append(scale)
         drifts.append(np.array(max(drift, 1.5 * step)))
-    return Standard([sample for sample, _ in kept], scales, drifts, roundings, indices)
+    detections = {role: model.output_names.index(name) for role, name in model.stated.detections.items()}
+    return Standard([sample for sample, _ in kept], scales, drifts, roundings, indices, detections)
 
 
 def _column_scales(values: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
