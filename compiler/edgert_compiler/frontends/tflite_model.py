@@ -127,16 +127,20 @@ def _oracle(model: Any, content: bytes, widened: bool) -> Oracle:
     graph, post_processes = model.subgraphs[0], list(_post_processes(model))
     quantised = any(graph.tensors[operator.outputs[0]].type in BYTES for operator in graph.operators)
 
-    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        interpreter = _interpreter(content, xnnpack=quantised)
+    def run(inputs: Sequence[np.ndarray], xnnpack: bool = quantised) -> list[np.ndarray]:
+        interpreter = _interpreter(content, xnnpack=xnnpack)
         results = dict(zip(graph.outputs, _invoke(interpreter, inputs), strict=True))
         for (*lists, count), options in post_processes:  # LiteRT leaves the rows that it does not fill as they were
             for index in results.keys() & lists if count in results else ():
                 results[index][0, ~options.filled(int(results[count][0]))] = 0
         return [results[index] for index in graph.outputs]
 
+    def second_opinion(inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """LiteRT has no float64. The gap to its other set of float kernels shows how much the model rounds."""
+        return None if quantised or post_processes else run(inputs, xnnpack=True)
+
     name = f"LiteRT {importlib.metadata.version('ai-edge-litert')}"
-    return Oracle(f"{name}, with the weights in float" if widened else name, run)
+    return Oracle(f"{name}, with the weights in float" if widened else name, run, second_opinion)
 
 
 def import_tflite(path: Path, shapes: Shapes | None, outputs: Sequence[str] | None) -> ImportedModel:
