@@ -1,9 +1,11 @@
 """A bad index or integer divisor is an error that names the node, after which the model still runs."""
 
 import numpy as np
+import onnx
 import pytest
 
 import edgert
+from edgert_compiler.compile import compile_model
 from edgert_compiler.frontends import import_model
 from edgert_compiler.frontends.onnx_model import import_onnx
 from edgert_compiler.graph.from_relax import lower_graph
@@ -72,6 +74,13 @@ def test_onnx_integer_division(dtype):
     if limits.min:
         bad += [("b", -1, f"Div node 'q' .* {limits.min} by -1"), ("c", limits.min, "Div node 'r' .* by -1")]
     assert_guarded(import_onnx(model), good, bad)
+
+
+def test_a_model_that_divides_by_an_integer_input_compiles(tmp_path):
+    inputs = {"a": np.arange(40), "b": np.full(40, 3)}
+    onnx.save(model_of({"q": "Div(a, b)"}, inputs), tmp_path / "divide.onnx")
+    compile_model(tmp_path / "divide.onnx", tmp_path / "divide.tar")
+    np.testing.assert_array_equal(edgert.load(tmp_path / "divide.tar").run(inputs)[0], inputs["a"] // 3)
 
 
 @pytest.mark.parametrize(

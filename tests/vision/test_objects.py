@@ -14,6 +14,7 @@ from edgert.binding.native import FOLDER
 from edgert.pictures.picture import Picture
 from edgert_cli import main
 from edgert_compiler.compile import compile_model
+from edgert_compiler.quantise.similarity import _objects_alike
 from vision.tiny_networks import HEIGHT, WIDTH, Network
 
 LABELS = ["ant", "bee", "cicada"]
@@ -85,6 +86,14 @@ def test_the_command_replaces_no_photo(bundle, cat, tmp_path, capsys):
     before = (tmp_path / "a.jpg").read_bytes()
     assert main(["detect", str(bundle("yunet")), "--annotate", str(tmp_path / "a.jpg"), str(tmp_path / "b.jpg")]) == 1
     assert "will not overwrite" in capsys.readouterr().err and (tmp_path / "a.jpg").read_bytes() == before
+
+
+def test_int8_is_judged_by_boxes_classes_and_scores():
+    rows = np.array([[0.9, 10, 10, 50, 90, 1, 0], [0.6, 60, 20, 90, 50, 2, 1]])
+    assert _objects_alike(rows[::-1] + np.array([0.01, 1, 1, 1, 1, 0, 0]), rows) > 0.99
+    for change in [-0.5, 0, 0, 0, 0, 0, 0], [0, 15, 0, 15, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0]:
+        assert _objects_alike(rows + change, rows) < 0.9
+    assert _objects_alike(rows[:0], rows) < 0.9 and _objects_alike(rows[:0], rows[:0]) == 1
 
 
 def test_an_object_detector_is_no_face_detector(bundle):

@@ -8,11 +8,14 @@ from ..frontends import ImportedModel
 from ..graph.nodes import Array
 from ..tasks.heads import BoxHead, Head
 
+_BEST_BOXES = 200
 _SMALL = 1 / 16  # of the strongest column: a cosine over both would hardly see it
 
 
 def similarity(actual: Sequence[Array], expected: Sequence[Array], model: ImportedModel, head: Head | None) -> float:
     """A cosine. It is the mean over the outputs, so that a large one cannot hide a small one."""
+    if isinstance(head, BoxHead) and not head.faces:
+        return _objects_alike(*(rows[:count] for rows, (count,) in map(head.answers, (actual, expected))))
     cosines = []
     for a, b in zip(_vectors(actual, model, head), _vectors(expected, model, head), strict=True):
         cosines.append(min(_cosine(*pair) for pair in _quantities(a, b)))
@@ -44,6 +47,20 @@ def _vectors(outputs: Sequence[Array], model: ImportedModel, head: Head | None) 
     if head and head.task == "classify" and head.size > 2:  # what all logits share says nothing, and can hide the rest
         vectors[head.source.number] -= vectors[head.source.number].mean()
     return vectors
+
+
+def _objects_alike(actual: Array, expected: Array) -> float:
+    """The cosine of the scores, where a box counts as another as far as they have one class and one place."""
+
+    def product(one: Array, other: Array) -> float:
+        one, other = (rows[np.argsort(-rows[:, 0], kind="stable")[:_BEST_BOXES]] for rows in (one, other))
+        a, b = one[:, None], other[None]
+        shared = (np.minimum(a[..., 3:5], b[..., 3:5]) - np.maximum(a[..., 1:3], b[..., 1:3])).clip(0).prod(-1)
+        areas = sum((x[..., 3:5] - x[..., 1:3]).clip(0).prod(-1) for x in (a, b))
+        apart = 1 - shared / np.maximum(areas - shared, 1e-9)
+        return float(one[:, 0] @ ((a[..., 5] == b[..., 5]) * (1 - apart**2)) @ other[:, 0]) + 1  # two empty lists agree
+
+    return min(product(actual, expected) / np.sqrt(product(actual, actual) * product(expected, expected)), 1)
 
 
 def _faces(candidates: Array) -> Array:

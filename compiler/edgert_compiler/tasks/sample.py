@@ -61,7 +61,7 @@ def _guess(tensor: Tensor, paint: Painter, seed: int, raw: bool, positive: bool)
     """Values for an input whose range nobody has stated."""
     generator, layout = np.random.RandomState(seed), picture_layout(tensor)
     if np.dtype(tensor.dtype).kind != "f" and tensor.dtype not in ("int8", "uint8"):
-        return generator.randint(0, 2, tensor.shape)  # safe as indices and as masks
+        return generator.randint(positive, 2, tensor.shape)  # safe as indices and as masks
     if layout is None and paint is picture:
         levels = generator.randint(0, 256, tensor.shape)
     elif layout is None:
@@ -120,10 +120,11 @@ def make_samples(model: ImportedModel, preprocessing: Preprocessing | None) -> t
             values = [_guess(x, paint, 100 * n, raw, positive) for n, x in enumerate(model.inputs)]
         return [_typed(x, tensor.dtype) for x, tensor in zip(values, model.inputs, strict=True)], pixels
 
-    # A model that takes a logarithm or a root of its input needs the second range.
+    # A model that takes a logarithm or a root of its input, or divides by it, needs the second range.
     for positive in (False,) if preprocessing else (False, True):
         inputs, pixels = inputs_for(picture, positive)
-        if first := _finite(Sample(inputs, model.oracle.run(inputs), pixels)):
+        is_last = positive or preprocessing  # whose refusal by the source is reported
+        if first := _finite(Sample(inputs, model.oracle.run(inputs), pixels)) if is_last else sample_of(model, inputs):
             *flat, other = (sample_of(model, *inputs_for(paint, positive)) for paint in (_dark, _saturated, _another))
             return [first, *filter(None, flat)], other
     raise Error(

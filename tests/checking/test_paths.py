@@ -1,0 +1,44 @@
+"""A fault is put into one path of a finished bundle, and the check of that path must find it."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import edgert
+from edgert_cli import main
+from edgert_compiler.codegen.common import head, pixels
+from edgert_compiler.codegen.gpu import boundary
+from gpu.conftest import pocl  # noqa: F401
+from runtime.test_bundle import members_of, rewritten
+from support import emulated_runner
+from vision.test_heads import compiled
+from vision.tiny_networks import network
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_gpu_that_is_wrong_only_from_pixels_fails_at_load_and_in_smoke(precision, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(boundary, "normalised", lambda planes, picture: pixels.normalised(planes[::-1], picture))
+    bundle = compiled(network("embed"), "embed", tmp_path, opencl="generic", precision=precision)
+    edgert.load(bundle, device="cpu").close()
+    with pytest.raises(edgert.Error, match="opencl code .* wrong result .* from pixels"):
+        edgert.load(bundle, device="opencl")
+    assert main(["smoke", str(bundle)]) == 1 and "from pixels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("task", ["classify", "yunet"])
+def test_a_wrong_head_gets_no_bundle(task, tmp_path, monkeypatch):
+    exact = head._MATHS.exp
+    monkeypatch.setattr(head._MATHS, "exp", lambda x: exact(x * 1.05))
+    with pytest.raises(edgert.Error, match="No bundle was written.*output '(probabilities|candidates)' is off"):
+        compiled(network(task), task, tmp_path)
+
+
+def test_a_pi_5_whose_halves_are_wrong_fails_its_check(tmp_path):
+    bundle = compiled(network("embed"), "embed", tmp_path, targets=["rpi5"], precision="fp16")
+    assert subprocess.run([*emulated_runner("rpi5"), bundle]).returncode == 0
+    members = members_of(bundle)
+    weights = np.frombuffer(members["rpi5/weights"], np.uint8).copy()
+    weights[len(weights) // 2 :][:256] = 0
+    command = [*emulated_runner("rpi5"), rewritten(bundle, members | {"rpi5/weights": weights.tobytes()})]
+    assert "gave a wrong result" in subprocess.run(command, capture_output=True, text=True).stderr
