@@ -7,7 +7,7 @@ public names are used, so that any release can be measured.
 import argparse
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,28 +64,38 @@ def faces_in(condition: Condition, photos: Photos, clean: Faces, pipeline: edger
     return {key: pipeline(condition(photo, clean[key][0].landmarks, dice)) for key, photo in photos.items()}
 
 
-def count_names(pipeline: edgert.FacePipeline, enrolled: Faces, seen: Faces) -> Count:
-    residents = strangers = 0
-    for household in HOUSEHOLDS:
-        with tempfile.TemporaryDirectory() as folder, edgert.Gallery(Path(folder, "faces.db"), pipeline) as gallery:
+@contextmanager
+def households(pipeline: edgert.FacePipeline, enrolled: Faces) -> Iterator[list[edgert.Gallery]]:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as opened:
+        paths = (Path(folder, f"{household.start}.db") for household in HOUSEHOLDS)
+        galleries = [opened.enter_context(edgert.Gallery(path, pipeline)) for path in paths]
+        for gallery, household in zip(galleries, HOUSEHOLDS, strict=True):
             for (person, shot), faces in enrolled.items():
                 if person in household and shot in ENROLLED_SHOTS:
                     with suppress(edgert.Error):  # a refused photo shows as fewer residents named
                         gallery.add(str(person), faces[:1])
-            for (person, shot), faces in seen.items():
-                names = {match.name for match in map(gallery.identify, faces) if match.known}
-                residents += shot in OTHER_SHOTS and str(person) in names
-                strangers += bool(names - {str(person)})
+        yield galleries
+
+
+def count_names(galleries: list[edgert.Gallery], seen: Faces) -> Count:
+    residents = strangers = 0
+    for gallery in galleries:
+        for (person, shot), faces in seen.items():
+            names = {match.name for match in map(gallery.identify, faces) if match.known}
+            residents += shot in OTHER_SHOTS and str(person) in names
+            strangers += bool(names - {str(person)})
     return Count(residents, strangers)
 
 
 def column(detector: Path, embedder: Path, photos: Photos, conditions: list[str]) -> Iterator[str]:
     with edgert.FacePipeline(detector, embedder, threads=1) as pipeline:
         clean = {key: pipeline(photo) for key, photo in photos.items()}
-        for name in conditions:
-            seen = faces_in(CONDITIONS[name], photos, clean, pipeline)
-            counts = (count_names(pipeline, enrolled, seen) for enrolled in (clean, seen))
-            yield ", ".join(f"{count.residents} / {count.strangers}" for count in counts)
+        with households(pipeline, clean) as enrolled_clean:
+            for name in conditions:
+                seen = faces_in(CONDITIONS[name], photos, clean, pipeline)
+                with households(pipeline, seen) as enrolled_so:
+                    counts = [count_names(galleries, seen) for galleries in (enrolled_clean, enrolled_so)]
+                yield ", ".join(f"{count.residents} / {count.strangers}" for count in counts)
 
 
 def main() -> None:

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .errors import Error
+from .faces.doubt import INDISTINCT
 from .faces.gallery import Gallery, checked_name
+from .faces.orientation import UPSIDE_DOWN, is_upside_down
 from .faces.pipeline import Face, FacePipeline
 from .faces.vetting import Candidate, objections
 from .pictures.folders import files_by_folder, files_under, why_not_entered
-from .pictures.picture import ImageLike
+from .pictures.picture import ImageLike, Picture
 
 ALREADY_ENROLLED = "it is already enrolled"
 
@@ -27,11 +29,18 @@ class Outcome(NamedTuple):
 
 def only_face(pipeline: FacePipeline, image: ImageLike, color: str = "rgb") -> Face:
     """The face in a picture that must show exactly one, well enough to enrol."""
-    faces = pipeline(image, color)
+    picture = Picture.of(image, color)
+    faces = [face.examined(pipeline.embedder) for face in pipeline(picture)]
+    if all(face.objection for face in faces) and is_upside_down(pipeline, picture):
+        raise Error(f"the face is {UPSIDE_DOWN}")
     if len(faces) != 1:
         raise Error(f"it shows {len(faces)} faces; crop it to one" if faces else "it shows no face")
     if faces[0].flaw:
         raise Error(f"the face is {faces[0].flaw}")
+    if faces[0].objection:
+        raise Error(
+            f"the face is {INDISTINCT}, so others would pass for it; show its eyes, nose and mouth, in even light"
+        )
     if not np.isfinite(faces[0].embedding).all():
         raise Error("the face is without a valid embedding")
     return faces[0]
@@ -67,7 +76,7 @@ def enroll_photos(
         if isinstance(candidate, str):
             yield Outcome(photo, name, candidate)
         else:
-            reason = next(reasons) or (None if gallery.add(candidate.name, candidate.embedding) else ALREADY_ENROLLED)
+            reason = next(reasons) or (None if gallery.add(candidate.name, candidate.face) else ALREADY_ENROLLED)
             yield Outcome(photo, candidate.name, reason)
 
 
@@ -81,6 +90,6 @@ def _candidate(pipeline: FacePipeline, photo: Path, name: str) -> Candidate | st
     folders = photo.parts[:-1]
     below = folders[len(folders) - folders[::-1].index(name) :] if name in folders else ()
     try:
-        return Candidate(checked_name(name), only_face(pipeline, photo).embedding, below[0] if below else None)
+        return Candidate(checked_name(name), only_face(pipeline, photo), below[0] if below else None)
     except Error as error:
         return str(error)

@@ -80,6 +80,7 @@ class Description(NamedTuple):
     output_scales: tuple[float, ...] | None = None
     output_zeros: tuple[int, ...] | None = None
     oracle_edited: bool = False  # the oracle could not run the file as it was, and ran edgert's edit of it
+    yardstick: str | None = None  # an embedder's, as faces/yardstick.py packs it
 
     def to_json(self) -> dict[str, Any]:
         return {key: value._asdict() if key in _RECORDS and value else value for key, value in self._asdict().items()}

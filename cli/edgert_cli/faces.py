@@ -112,7 +112,7 @@ def _enroll_from_camera(args: argparse.Namespace) -> int:
         for face in take_portraits(camera, pipeline, args.photos, gallery.pair_threshold):
             faces.append(face)
             print(f"took {len(faces)} of {args.photos}", file=sys.stderr)
-        reasons = [] if args.force else objections(gallery, [Candidate(name, face.embedding) for face in faces])
+        reasons = [] if args.force else objections(gallery, [Candidate(name, face) for face in faces])
         if reason := next(filter(None, reasons), None):
             raise Error(f"nobody was enrolled: of the camera's picture, {reason}")
         added = gallery.add(name, faces)
@@ -140,7 +140,9 @@ def _identify(args: argparse.Namespace) -> int:
                 print(f"edgert: {error}", file=sys.stderr)
                 reports.append({"image": image, "error": str(error)})
                 continue
-            orientation.note(*(face.flaw for face in faces))
+            if not orientation.settled:
+                faces = [face.examined(pipeline.embedder) for face in faces]
+                orientation.look(pipeline, picture, faces)
             found = [(face.box, gallery.identify(face)) for face in faces]
             described = [{**match._asdict(), "box": [round(value) for value in box]} for box, match in found]
             reports.append({"image": image, "faces": described})

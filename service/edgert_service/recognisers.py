@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from edgert.errors import Error
+from edgert.faces.doubt import MAX_DOUBT
 from edgert.faces.gallery import Enrolled, Gallery
 from edgert.faces.orientation import Orientation
 from edgert.faces.pipeline import Face, FacePipeline
@@ -17,6 +18,7 @@ from edgert.model import Model, load
 from edgert.pictures.picture import Picture
 
 from .config import Config, Faces, Runtime
+from .doubts import Doubts
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ Box = tuple[float, float, float, float]
 # second, it can take a resident a little under the threshold.
 _DARK, _DIM = 80, 128
 _NEAR_MISS = 0.15
-_FACES_TO_ADVISE = 5
+_FACES_TO_ADVISE = 3
+_FRAMES_TO_TURN = 20  # one in so many is also tried upside down, until a clear face has been seen
 _THUMBNAIL = Preprocessing(16, 16)
 
 
@@ -36,6 +39,14 @@ class Sighting(NamedTuple):
     score: float | None
     box: Box | None = None
     embedding: np.ndarray | None = None
+    doubt: float = 0
+
+    def likeness(self, other: Sighting) -> float:
+        """Their cosine, less what two covered faces may owe to their covers. It is -1 without embeddings."""
+        if self.embedding is None or other.embedding is None:
+            return -1
+        # With no limit, one visitor behind a mask would fall apart into many.
+        return float(self.embedding @ other.embedding) - min(self.doubt, other.doubt, MAX_DOUBT)
 
 
 class Recogniser(Protocol):
@@ -58,17 +69,20 @@ class FaceRecogniser:
         self._pipeline, self._gallery = pipeline, gallery
         self._enrolled: Enrolled | None = None
         self._orientation = Orientation(rotate)
+        self._until_turn = 0
+        self._doubts = Doubts(pipeline.embedder)
         self.threshold = gallery.pair_threshold
         self.problem: str | None = None
 
     def __call__(self, picture: Picture) -> list[Sighting]:
-        faces = self._pipeline(picture)
-        self._orientation.note(*(face.flaw for face in faces))
-        if advice := self._orientation.advice(_FACES_TO_ADVISE):
-            log.warning("%s", advice)
+        examinations = self._doubts.examinations
+        faces = [self._doubts.given(face) for face in self._pipeline(picture)]
+        if not self._orientation.settled:
+            self._check_orientation(picture, faces, newcomer=self._doubts.examinations > examinations)
         return [self._sighting(picture, face) for face in faces]
 
     def changed(self) -> bool:
+        self._doubts.forget()
         before = self._enrolled
         try:
             self._enrolled, self.problem = self._gallery.enrolled(), None
@@ -77,6 +91,14 @@ class FaceRecogniser:
         if self._enrolled and self._enrolled is not before:
             log.info("people in the gallery: %d", len(self._enrolled.names))
         return self._enrolled is not before
+
+    def _check_orientation(self, picture: Picture, faces: list[Face], newcomer: bool) -> None:
+        self._until_turn -= 1
+        if newcomer or self._until_turn <= 0:
+            inverted = self._orientation.look(self._pipeline, picture, faces)
+            self._until_turn = 0 if inverted else _FRAMES_TO_TURN
+        if advice := self._orientation.advice(_FACES_TO_ADVISE):
+            log.warning("%s", advice)
 
     def _sighting(self, picture: Picture, face: Face) -> Sighting:
         unclear = Sighting(None, face.flaw or "the gallery cannot be read", None, face.box, face.embedding)
@@ -93,7 +115,8 @@ class FaceRecogniser:
             return unclear
         if not np.isfinite(face.embedding).all():
             return unclear._replace(name=str(match.reason))
-        return Sighting("known" if match.known else "unknown", match.name, match.similarity, face.box, face.embedding)
+        kind = "known" if match.known else "unknown"
+        return Sighting(kind, match.name, match.similarity, face.box, face.embedding, face.doubt or 0)
 
     def _lose_gallery(self, error: Error) -> None:
         if not self.problem:

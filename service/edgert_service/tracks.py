@@ -6,8 +6,6 @@ import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from .recognisers import Box, Sighting
 
 _LOOKS = 16
@@ -16,30 +14,27 @@ _REACH = 2  # face widths, by which a face may move between frames
 
 
 class Looks:
-    """The last few different embeddings of one face."""
+    """The last few different sightings of one face."""
 
     def __init__(self) -> None:
-        self._embeddings: deque[np.ndarray] = deque(maxlen=_LOOKS)
+        self._sightings: deque[Sighting] = deque(maxlen=_LOOKS)
 
     def add(self, sighting: Sighting) -> None:
-        if sighting.embedding is not None and self.likeness(sighting) < _SAME_LOOK:
-            self._embeddings.append(sighting.embedding)
+        if sighting.embedding is not None and self.likeness(sighting._replace(doubt=0)) < _SAME_LOOK:
+            self._sightings.append(sighting)
 
     def likeness(self, sighting: Sighting) -> float:
-        """The cosine to the nearest of them, or -1 if there is none."""
-        if sighting.embedding is None or not self._embeddings:
-            return -1
-        return float(np.dot(self._embeddings, sighting.embedding).max())
+        """To the nearest of them, or -1 if there is none."""
+        return max(map(sighting.likeness, self._sightings), default=-1)
 
     def like(self, sighting: Sighting, threshold: float) -> Looks:
         """Those of them that show the same person as the sighting."""
         alike = Looks()
-        if (seen := sighting.embedding) is not None:
-            alike._embeddings.extend(embedding for embedding in self._embeddings if embedding @ seen >= threshold)
+        alike._sightings.extend(look for look in self._sightings if look.likeness(sighting) >= threshold)
         return alike
 
     def clear(self) -> None:
-        self._embeddings.clear()
+        self._sightings.clear()
 
 
 @dataclass(eq=False)
@@ -73,8 +68,7 @@ class Track:
 
     def votes_of_one_face(self, threshold: float) -> int:
         """How many of its votes show the same person as the last."""
-        embeddings = [vote.embedding for vote in self.votes if vote.embedding is not None]
-        return sum(float(embedding @ embeddings[-1]) >= threshold for embedding in embeddings)
+        return sum(vote.likeness(self.votes[-1]) >= threshold for vote in self.votes)
 
     def see(self, sighting: Sighting, now: float) -> None:
         self.latest, self.last_seen = sighting, now

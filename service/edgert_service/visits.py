@@ -77,7 +77,7 @@ class Visits:
         """A name is shown only on a frame that itself confirms it."""
         marks = []
         for track in self._in_view:
-            kind, name, score, box, _ = track.latest
+            kind, name, score, box, *_ = track.latest
             if kind and name == track.name:
                 marks.append(Mark(box, f"{name} {score:.2f}", True))
             else:

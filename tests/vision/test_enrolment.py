@@ -6,18 +6,19 @@ import shutil
 import pytest
 
 import edgert
-from edgert.enrolment import ALREADY_ENROLLED, enroll_photos, find_photos
+from edgert.enrolment import ALREADY_ENROLLED, enroll_photos, find_photos, only_face
 
 
 @pytest.fixture(scope="module")
-def faces_in(pipeline, orl):
-    return functools.cache(lambda stem: pipeline(orl / "s{}/{}.pgm".format(*stem.split("-"))))
+def face_in(pipeline, orl):
+    return functools.cache(lambda stem: only_face(pipeline, orl / "s{}/{}.pgm".format(*stem.split("-"))))
 
 
 @pytest.fixture
-def enrol(pipeline, faces_in, orl, tmp_path):
+def enrol(pipeline, face_in, orl, tmp_path, monkeypatch):
     """Enrols a tree, in its order and in reverse. Returns who is enrolled, and what was skipped."""
     root = tmp_path / "people"
+    monkeypatch.setattr("edgert.enrolment.only_face", lambda _, photo: face_in(photo.name))
 
     def run(tree, links=()):
         shutil.rmtree(root, ignore_errors=True)
@@ -30,7 +31,7 @@ def enrol(pipeline, faces_in, orl, tmp_path):
         results = []
         for order in 1, -1:
             with edgert.Gallery(tmp_path / f"{order}.db", pipeline) as gallery:
-                outcomes = enroll_photos(gallery, lambda photo, _: faces_in(photo.name), find_photos(root)[::order])
+                outcomes = enroll_photos(gallery, pipeline, find_photos(root)[::order])
                 skipped = [each.photo for each in outcomes if each.skipped not in (None, ALREADY_ENROLLED)]
                 results.append((gallery.people(), {str(photo.relative_to(root)) for photo in skipped}))
         assert results[0] == results[1]

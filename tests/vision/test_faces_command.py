@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import edgert
 from edgert_cli import main
 
 
@@ -88,14 +87,14 @@ def test_a_renamed_folder(faces, orl, tmp_path):
     assert faces("enroll", "--name", "Twin", "--force", orl / "s1/2.pgm").out.startswith("1 added")
 
 
-def test_upside_down_faces_bring_one_word_of_advice(faces, orl, monkeypatch):
+def test_upside_down_faces_bring_one_word_of_advice(faces, orl, tmp_path):
     faces("enroll", "--name", "Ada", orl / "s1/1.pgm")
-    photos, flaws, real = [orl / "s1/2.pgm", orl / "s1/3.pgm"], [], edgert.FacePipeline.__call__
-    monkeypatch.setattr(edgert.FacePipeline, "__call__", lambda *args: [real(*args)[0]._replace(flaw=flaws.pop())])
-    flaws += [None, "upside down", *["upside down"] * 4]
+    photos = [tmp_path / f"{person}.png" for person in range(1, 5)]
+    for photo in photos:
+        Image.open(orl / f"s{photo.stem}/2.pgm").rotate(180).save(photo)
     assert faces("identify", *photos).err.count("camera.rotate = 180") == 1
     assert faces("enroll", "--name", "Ada", *photos, status=1).err.count("camera.rotate = 180") == 1
-    assert "camera.rotate" not in faces("identify", *photos).err
+    assert "camera.rotate" not in faces("identify", *photos, orl / "s1/2.pgm").err
 
 
 def test_from_the_camera(faces, shared_data):

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import edgert
+from conftest import RECIPES
 from edgert.faces.thresholds import suggest_threshold
 from edgert_compiler.compile import compile_model
-from vision.conftest import RECIPES
 
 AXES = np.eye(128, dtype=np.float32)
 
@@ -192,6 +192,19 @@ def test_format_1_gives_the_answers_that_it_gave(path, pipeline):
     assert path.read_bytes() == (folder / "gallery-1.db").read_bytes()
 
 
+def test_format_1_is_whole_after_its_first_change(path, pipeline):
+    shutil.copyfile(Path(__file__).with_name("formats") / "gallery-1.db", path)
+    with edgert.Gallery(path, pipeline) as gallery, edgert.Gallery(path, pipeline) as reader:
+        people, before = reader.people(), reader.enrolled()
+        with pytest.raises(edgert.Error, match="nobody called"):
+            gallery.rename("Nobody", "Anybody")
+        gallery.add("New", AXES[0])
+        assert reader.people() == {**people, "New": 1} and reader.identify(AXES[0]).name == "New"
+        gallery.remove("New")
+        assert reader.enrolled().names == before.names
+        np.testing.assert_array_equal(reader.enrolled().embeddings, before.embeddings)
+
+
 def test_renaming(gallery, path):
     gallery.add("Old Name", [AXES[0], at_cosine(0.9, 0)])
     gallery.add("Ada L", [AXES[0], at_cosine(0.8, 0, other=9)])
@@ -243,7 +256,7 @@ def test_it_survives_kills(gallery, path, bundle):
     ("script", "message"),
     [
         ("CREATE TABLE notes (text)", "another program's database"),
-        ("PRAGMA application_id = 1701078855; PRAGMA user_version = 2", "newer edgert"),
+        ("PRAGMA application_id = 1701078855; PRAGMA user_version = 3", "newer edgert"),
         (None, "is no gallery"),
     ],
 )

@@ -12,9 +12,11 @@ import numpy as np
 
 from ..errors import Error
 from ..model import Model
-from .gallery_file import GalleryFile
+from .doubt import INDISTINCT, MAX_DOUBT, evidence
+from .gallery_file import GalleryFile, has_doubts
 from .pipeline import Face, FacePipeline
 from .strangers import threshold_for
+from .yardstick import undiscerning, yardstick_of
 
 UNKNOWN = "unknown"
 # For bundles that state none. It is well above the 0.3 to 0.4 that models' makers publish for one-to-one checks,
@@ -44,6 +46,11 @@ class Enrolled(NamedTuple):
     embeddings: np.ndarray
 
 
+class _Row(NamedTuple):
+    vector: np.ndarray
+    doubt: float | None
+
+
 class Gallery:
     """People and their face embeddings, in a SQLite file that several processes may share.
 
@@ -70,9 +77,11 @@ class Gallery:
         stated = None if model is None else model.description.threshold
         # The cosine from which two faces, compared with each other alone, are one person.
         self.pair_threshold = stated or min(threshold or DEFAULT_THRESHOLD, DEFAULT_THRESHOLD)
+        if model is not None and (cross := yardstick_of(model).cross) >= max(threshold or 0, self.pair_threshold):
+            raise undiscerning(model, cross)
         self._model = model
         self._file = GalleryFile(path, create=model is not None)
-        self._cache: tuple[tuple[int, int], Enrolled] | None = None
+        self._cache: tuple[tuple[int, int], Enrolled, np.ndarray] | None = None
         try:
             with self._file.reading() as connection:
                 self._check_embedder(connection)
@@ -93,35 +102,39 @@ class Gallery:
         """Enrols one face or several as `name`, all or none. Returns how many were not already there."""
         name = checked_name(name)
         single = isinstance(faces, Face) or (isinstance(faces, np.ndarray) and faces.ndim == 1)
-        vectors = []
+        rows = []
         for face in [faces] if single else faces:
             vector, flaw = self._judged(face)  # type: ignore[arg-type]
             if flaw:
                 raise Error(f"the face is {flaw}")
-            vectors.append(vector)
-        assert self._model is not None or not vectors
+            rows.append(_Row(vector, self._doubt(face)))  # type: ignore[arg-type]
         with self._file.writing() as connection:
             if not self._check_embedder(connection) and self._model is not None:
                 description = self._model.description
                 connection.execute("INSERT INTO embedder VALUES (?, ?)", (description.identity, description.name))
-            return _insert(connection, name, vectors)
+            return _insert(connection, name, rows)
 
     def identify(self, face: Face | np.ndarray) -> Match:
         """Who a face from the pipeline, or an embedding, is."""
         vector, flaw = self._judged(face)
         if flaw:
             return Match(UNKNOWN, None, flaw)
-        names, starts, embeddings = enrolled = self.enrolled()
+        enrolled, doubts = self._contents()
+        names, starts, embeddings = enrolled
         if not names:
             return Match(UNKNOWN, None, "nobody is enrolled")
         # einsum stays out of BLAS, whose threads would go on spinning while the next model runs.
         people = np.maximum.reduceat(np.einsum("ij,j->i", embeddings, vector), starts)
         best = int(people.argmax())
         similarity = min(float(people[best]), 1.0)
-        if not similarity >= self._threshold_among(enrolled):
+        threshold = self._threshold_among(enrolled)
+        if not similarity >= threshold:
             return Match(UNKNOWN, similarity, "below the threshold")
         if np.count_nonzero(people > similarity - MARGIN) > 1:
             return Match(UNKNOWN, similarity, "a near tie")
+        rows = slice(starts[best], starts[best + 1] if best + 1 < len(starts) else None)
+        if not self._convinces(face, vector, embeddings[rows], doubts[rows], threshold):
+            return Match(UNKNOWN, similarity, INDISTINCT)
         return Match(names[best], similarity)
 
     def people(self) -> dict[str, int]:
@@ -147,21 +160,16 @@ class Gallery:
             moving, staying = (_faces_of(connection, key)[1] for key in (person, new.casefold()))
             if not moving:
                 raise _not_enrolled(old)
-            if staying and (np.array(moving) @ np.array(staying).T).max() < self.pair_threshold:
+            if staying and (_vectors(moving) @ _vectors(staying).T).max() < self.pair_threshold:
                 raise Error(f"somebody else is enrolled as {new!r}; choose another name, or remove them first")
             connection.execute("DELETE FROM faces WHERE person = ?", (person,))
-            _insert(connection, new, moving)
+            _insert(connection, new, moving.values())
         self._scrub()
         return len(moving)
 
     def enrolled(self) -> Enrolled:
         """The current contents: the same object until this process or another changes them."""
-        with self._file.reading() as connection:
-            version = self._file.version(connection)
-            if self._cache is None or self._cache[0] != version:
-                self._check_embedder(connection)
-                self._cache = version, _read(connection)
-            return self._cache[1]
+        return self._contents()[0]
 
     def close(self) -> None:
         self._file.close()
@@ -171,6 +179,36 @@ class Gallery:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _contents(self) -> tuple[Enrolled, np.ndarray]:
+        """With each row's doubt, which is NaN if it was never measured."""
+        with self._file.reading() as connection:
+            version = self._file.version(connection)
+            if self._cache is None or self._cache[0] != version:
+                self._check_embedder(connection)
+                self._cache = version, *_read(connection)
+            return self._cache[1:]
+
+    def _convinces(
+        self, face: Face | np.ndarray, vector: np.ndarray, rows: np.ndarray, doubts: np.ndarray, threshold: float
+    ) -> bool:
+        """Whether one of a person's rows reaches the threshold in spite of its doubt.
+
+        Only faces that are spoilt alike are confused, so a row without doubt settles it. Beside any other, the seen
+        face is examined too: its doubt stands in for one that is missing, and it must not be indistinct itself.
+        """
+        assert self._model is not None
+        yardstick = yardstick_of(self._model)
+        enough = evidence(vector, rows, np.nan_to_num(doubts), yardstick) >= threshold
+        if not enough.any() or (doubts[enough] == 0).any():
+            return bool(enough.any())
+        seen = self._doubt(face) or 0
+        left = evidence(vector, rows, np.nan_to_num(doubts, nan=seen), yardstick)
+        return seen <= MAX_DOUBT and bool(left.max() >= threshold)
+
+    def _doubt(self, face: Face | np.ndarray) -> float | None:
+        assert self._model is not None
+        return face.examined(self._model).doubt if isinstance(face, Face) else None
 
     def _threshold_among(self, enrolled: Enrolled) -> float:
         if self._given_threshold is not None:
@@ -217,37 +255,49 @@ class Gallery:
         return row is not None
 
 
-def _read(connection: sqlite3.Connection) -> Enrolled:
-    rows = connection.execute("SELECT name, embedding FROM faces ORDER BY person").fetchall()
+def _read(connection: sqlite3.Connection) -> tuple[Enrolled, np.ndarray]:
+    doubt = "doubt" if has_doubts(connection) else "NULL"
+    rows = connection.execute(f"SELECT name, embedding, {doubt} FROM faces ORDER BY person").fetchall()
     # A copy that fills a file of the final size leaves, until it is done, rows of zeros or of the former gallery.
-    if not all(isinstance(name, str) and isinstance(embedding, bytes) for name, embedding in rows):
+    if not all(
+        isinstance(row[0], str) and isinstance(row[1], bytes) and isinstance(row[2], float | None) for row in rows
+    ):
         raise sqlite3.DatabaseError("it has blank rows")
-    lengths = {len(embedding) for _, embedding in rows}
+    lengths = {len(embedding) for _, embedding, _ in rows}
     if len(lengths) > 1 or any(length % _STORED.itemsize for length in lengths):
         raise sqlite3.DatabaseError("its embeddings differ in length")
-    values = np.frombuffer(b"".join(embedding for _, embedding in rows), _STORED)
+    values = np.frombuffer(b"".join(embedding for _, embedding, _ in rows), _STORED)
     embeddings = values.reshape(len(rows), -1 if rows else 0)
     if not np.allclose(np.einsum("ij,ij->i", embeddings, embeddings), 1, atol=1e-3):
         raise sqlite3.DatabaseError("its embeddings are not unit vectors")
     starts = [row for row in range(len(rows)) if row == 0 or rows[row][0] != rows[row - 1][0]]
-    return Enrolled([rows[row][0] for row in starts], np.array(starts, int), embeddings)
+    doubts = np.array([doubt for *_, doubt in rows], float)
+    return Enrolled([rows[row][0] for row in starts], np.array(starts, int), embeddings), doubts
 
 
-def _faces_of(connection: sqlite3.Connection, person: str) -> tuple[str | None, list[np.ndarray]]:
-    """How the person's name is spelt, and their embeddings."""
-    rows = connection.execute("SELECT name, embedding FROM faces WHERE person = ?", (person,)).fetchall()
-    return rows[0][0] if rows else None, [np.frombuffer(embedding, _STORED) for _, embedding in rows]
+def _faces_of(connection: sqlite3.Connection, person: str) -> tuple[str | None, dict[int, _Row]]:
+    """How the person's name is spelt, and their faces by row ID."""
+    rows = connection.execute("SELECT name, rowid, embedding, doubt FROM faces WHERE person = ?", (person,)).fetchall()
+    faces = {key: _Row(np.frombuffer(embedding, _STORED), doubt) for _, key, embedding, doubt in rows}
+    return rows[0][0] if rows else None, faces
 
 
-def _insert(connection: sqlite3.Connection, name: str, vectors: list[np.ndarray]) -> int:
-    """Stores those that the person does not have yet, and returns their number."""
+def _vectors(faces: dict[int, _Row]) -> np.ndarray:
+    return np.array([row.vector for row in faces.values()])
+
+
+def _insert(connection: sqlite3.Connection, name: str, rows: Iterable[_Row]) -> int:
+    """Stores those that the person does not have yet, and returns their number. The others may bring their doubts."""
     spelling, held = _faces_of(connection, name.casefold())
     before = len(held)
-    for vector in vectors:
-        if not held or (np.array(held) @ vector).max() < SAME_PHOTO:
-            held.append(vector)
-            row = (name.casefold(), spelling or name, vector.astype(_STORED).tobytes())
-            connection.execute("INSERT INTO faces VALUES (?, ?, ?)", row)
+    for row in rows:
+        if held and (cosines := _vectors(held) @ row.vector).max() >= SAME_PHOTO:
+            same = list(held)[cosines.argmax()]
+            if held[same].doubt is None and row.doubt is not None:
+                connection.execute("UPDATE faces SET doubt = ? WHERE rowid = ?", (row.doubt, same))
+        else:
+            values = (name.casefold(), spelling or name, row.vector.astype(_STORED).tobytes(), row.doubt)
+            held[connection.execute("INSERT INTO faces VALUES (?, ?, ?, ?)", values).lastrowid or 0] = row
     return len(held) - before
 
 

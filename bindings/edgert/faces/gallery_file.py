@@ -11,12 +11,13 @@ from pathlib import Path
 
 from ..errors import Error
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"edgG", "big")
 _SCHEMA = (
     "CREATE TABLE embedder (identity TEXT NOT NULL, name TEXT NOT NULL)",
     # `person` is the name without case; `embedding` is a unit vector of little-endian float32.
-    "CREATE TABLE faces (person TEXT NOT NULL, name TEXT NOT NULL, embedding BLOB NOT NULL)",
+    # `doubt` is NULL for a face that came without its pixels.
+    "CREATE TABLE faces (person TEXT NOT NULL, name TEXT NOT NULL, embedding BLOB NOT NULL, doubt REAL)",
     "CREATE INDEX faces_by_person ON faces (person)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
@@ -43,10 +44,13 @@ class GalleryFile:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
+        """One transaction, which also brings a file of format 1 up to date."""
         with self._guarded(), self._connected(writing=True) as connection:
             connection.execute("BEGIN IMMEDIATE")
             self._generation += 1
+            if not has_doubts(connection):
+                connection.execute("ALTER TABLE faces ADD COLUMN doubt REAL")
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             yield connection
 
     def version(self, connection: sqlite3.Connection) -> tuple[int, int]:
@@ -127,6 +131,10 @@ class GalleryFile:
             raise
         self._blank = not expected and not writing
         return connection
+
+
+def has_doubts(connection: sqlite3.Connection) -> bool:
+    return _value(connection, "PRAGMA user_version") > 1
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..answers import Detection
 from ..model import Model, load
 from ..pictures.picture import ImageLike, Picture
+from .doubt import INDISTINCT, MAX_DOUBT, doubt_of
 
 
 class Face(NamedTuple):
@@ -18,6 +20,19 @@ class Face(NamedTuple):
     score: float
     embedding: np.ndarray
     flaw: str | None = None  # why a gallery will neither name nor enrol it, such as "blurred"
+    pixels: np.ndarray | None = None  # the aligned RGB that the embedder saw, if it has no flaw
+    doubt: float | None = None  # once it has been examined
+
+    def examined(self, embedder: Model) -> Face:
+        """The face with its doubt. Its pixels are then dropped, so that many can be held."""
+        if self.pixels is None or self.doubt is not None:
+            return self
+        return self._replace(pixels=None, doubt=doubt_of(embedder, self.pixels))
+
+    @property
+    def objection(self) -> str | None:
+        """Why an examined face says too little of who it is."""
+        return self.flaw or (INDISTINCT if (self.doubt or 0) > MAX_DOUBT else None)
 
 
 class FacePipeline:
@@ -50,10 +65,14 @@ class FacePipeline:
 
     def __call__(self, image: ImageLike, color: str = "rgb") -> list[Face]:
         picture = Picture.of(image, color)
-        return [
-            Face(found.box, found.landmarks, found.score, *self.embedder.embed_face(picture, found.landmarks))
-            for found in self.detector.detect(picture, threshold=self.threshold)
-        ]
+        return [self._face(picture, found) for found in self.detector.detect(picture, threshold=self.threshold)]
+
+    def _face(self, picture: Picture, found: Detection) -> Face:
+        embedding, flaw = self.embedder.embed_face(picture, found.landmarks)
+        fitting = self.embedder.description.preprocessing
+        assert fitting
+        pixels = None if flaw else picture.fit(fitting, "embed", found.landmarks)
+        return Face(found.box, found.landmarks, found.score, embedding, flaw, pixels)
 
     def close(self) -> None:
         self._loaded.close()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .gallery import MARGIN, SAME_PHOTO, Gallery
+from .pipeline import Face
 from .strangers import threshold_for
 
 _OVERRIDE = "if the name is right, add --force"
@@ -22,7 +23,7 @@ _COSINES_AT_ONCE = 1 << 22
 
 class Candidate(NamedTuple):
     name: str
-    embedding: np.ndarray
+    face: Face
     subfolder: str | None = None  # of the person's folder, in which the photo lies
 
 
@@ -78,7 +79,7 @@ def _groups(
 ) -> list[_Group]:
     """One name's faces, in groups that chains of alike faces connect. Those that are enrolled are one group."""
     name, old = held or (candidates[indices[0]].name, ())
-    faces = np.array([*old, *(candidates[index].embedding for index in indices)])
+    faces = np.array([*old, *(candidates[index].face.embedding for index in indices)])
     free = np.ones(len(faces), bool)
     groups = []
     while free.any():

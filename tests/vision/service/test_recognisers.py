@@ -49,11 +49,18 @@ def test_a_dark_face_in_a_bright_scene_is_a_stranger_like_any_other(pipeline, ga
     assert seen.kind == "unknown"
 
 
-@pytest.mark.parametrize(("first", "times"), [("upside down", 1), (None, 0)])
+@pytest.mark.parametrize(("first", "times"), [(180, 1), (0, 0)])
 def test_an_upside_down_camera_is_pointed_out_once(pipeline, gallery, orl, caplog, first, times):
-    picture = Picture(orl / "s2/4.pgm")
-    (face,), flaws = pipeline(picture), ["upside down"] * 20 + [first]
-    recognise = FaceRecogniser(lambda _: [face._replace(flaw=flaws.pop())], gallery, 90)
-    while flaws:
-        recognise(picture)
+    recognise, photo = FaceRecogniser(pipeline, gallery, 90), Image.open(orl / "s2/4.pgm")
+    for frame in [photo.rotate(first), Image.new("L", photo.size), *[photo.rotate(180)] * 25]:
+        recognise(Picture(frame))
     assert caplog.text.count("camera.rotate = 270") == times
+
+
+def test_a_visitor_is_examined_once(pipeline, gallery, orl, monkeypatch):
+    runs, run = [], pipeline.embedder.run_pixels
+    monkeypatch.setattr(pipeline.embedder, "run_pixels", lambda pixels: runs.append(pixels) or run(pixels))
+    gallery.add("s3", pipeline(orl / "s3/1.pgm")[0].embedding)  # as in an old gallery, without its doubt
+    recognise, photo = FaceRecogniser(pipeline, gallery, 0), Image.open(orl / "s3/1.pgm")
+    assert [recognise(Picture(photo.rotate(angle)))[0].name for angle in range(-3, 4)] == ["s3"] * 7
+    assert len(runs) == 5

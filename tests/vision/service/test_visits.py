@@ -131,6 +131,14 @@ def test_each_stranger_is_reported_once():
     assert events(two + [[]] * 50 + two) == [(11, "unknown"), (11, "unknown")]
 
 
+def test_two_masks_are_two_visitors():
+    def masked(name, who):
+        return [face(name)._replace(embedding=0.85 * AXES[7] + 0.527 * AXES[who], doubt=0.4)]
+
+    frames = [masked("Ann", 0)] * 5 + [masked("unknown", 1)] * 30 + [masked("unknown", 2)] * 30
+    assert events(frames) == [(2, "Ann"), (16, "unknown"), (46, "unknown")]
+
+
 def test_people_who_cross_keep_their_names():
     frames = [[face("Ann", 0, x=20 * step), face("Bo", 1, x=400 - 20 * step)] for step in range(20)]
     assert events(frames) == [(2, "Ann"), (2, "Bo")]
