@@ -11,6 +11,7 @@ from edgert.manifest import Description
 
 from .bundle.writer import write_bundle
 from .checking.comparing import check_head, first_differing_layer, judge, loaded, loaded_probe
+from .checking.embedders import with_yardstick
 from .checking.margins import Margins
 from .checking.scales import TOLERANCE, Standard, standard_for
 from .codegen.common.program import Program
@@ -122,7 +123,10 @@ def compile_model(
             "that with --cut NAME, and report this as a fault in edgert."
         )
     if head:
-        check_head(program_for(host, (integers and numbers.narrowing) or direct), description, standard.samples)
+        check_head(own := program_for(host, (integers and numbers.narrowing) or direct), description, standard.samples)
+        if task == "embed":
+            progress("Checking that it tells pictures apart")
+            description = with_yardstick(description, own)
     programs = [program_for(target, numbers.narrowing or direct) for target in chosen]
     margins = Margins(standard, other, head, len(programs[0].weights))
     if integers:  # their inner images are in units of their own, which `smoke --compare` cannot set beside a GPU's

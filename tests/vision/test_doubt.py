@@ -1,5 +1,7 @@
 """Faces, and embedders, that would give strangers names."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -7,6 +9,8 @@ from PIL import Image, ImageDraw
 import edgert
 from edgert.enrolment import enroll_photos, only_face
 from edgert.faces.doubt import INDISTINCT
+from edgert.faces.yardstick import measure_yardstick, yardstick_of
+from edgert_compiler import compile as compiler
 
 PEOPLE, RESIDENTS = range(1, 21), range(1, 11)
 
@@ -71,3 +75,26 @@ def test_enrolment_refuses_a_covered_face_and_says_what_to_do(pipeline, orl, tmp
         (outcome,) = enroll_photos(gallery, pipeline, [(photo, "Ada")])
         assert "show its eyes, nose and mouth" in outcome.skipped and not gallery.people()
     assert only_face(pipeline, photo_of(orl, 1, 1, "dark")).doubt < 0.1
+
+
+def test_a_bundle_carries_the_yardstick_that_a_board_would_measure(pipeline):
+    assert pipeline.embedder.description.yardstick
+    carried, measured = yardstick_of(pipeline.embedder), measure_yardstick(pipeline.embedder)
+    assert carried[:2] == pytest.approx(measured[:2], rel=1e-3)
+    np.testing.assert_allclose(carried.nobody.T @ carried.nobody, measured.nobody.T @ measured.nobody, atol=2e-3)
+
+
+def test_wrong_preprocessing_is_refused_by_the_compiler_and_by_a_gallery(shared_data, tmp_path, monkeypatch):
+    source = shutil.copy(shared_data / "models/mobilefacenet_foamliu.onnx", tmp_path / "mine.onnx")
+    cause, prove = "cannot tell pictures apart.*--mean 0 --std 1", compiler.with_yardstick
+
+    def let_through(description, *rest):  # as older releases did; one compilation then serves both checks
+        with pytest.raises(edgert.Error, match=f"No bundle was written: mine {cause}"):
+            prove(description, *rest)
+        return description._replace(name="stored")
+
+    monkeypatch.setattr(compiler, "with_yardstick", let_through)
+    compiler.compile_model(source, tmp_path / "bad.tar", task="embed", mean=0, std=1)
+    with edgert.load(tmp_path / "bad.tar") as model, pytest.raises(edgert.Error, match=f"stored {cause}"):
+        edgert.Gallery(tmp_path / "faces.db", model)
+    assert not (tmp_path / "faces.db").exists()
