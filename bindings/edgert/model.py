@@ -70,12 +70,14 @@ class Model(Executor):
         call(lib.edgert_embed, self._live_handle(), frame.pointer, ffi.NULL, _floats(vector), ffi.NULL)
         return vector
 
-    def embed_face(self, picture: Picture, landmarks: np.ndarray) -> tuple[np.ndarray, str | None]:
-        """The unit vector of the face at a detection's landmarks, and why it cannot be trusted, if it cannot."""
+    def embed_face(self, picture: Picture, landmarks: np.ndarray) -> tuple[np.ndarray, str | None, np.ndarray]:
+        """For the face at a detection's landmarks: its unit vector, any reason not to trust that, and its pixels."""
         vector, flaw = np.empty(self.require("embed"), np.float32), ffi.new("char **")
+        pixels = np.empty((self._task.height, self._task.width, 3), np.uint8)
         frame, points = picture.frame_for_face(self._task, landmarks)
-        call(lib.edgert_embed, self._live_handle(), frame.pointer, _floats(points), _floats(vector), flaw)
-        return vector, text(flaw[0]) if flaw[0] else None
+        results = _floats(vector), flaw, ffi.from_buffer(pixels)
+        call(lib.edgert_embed_keeping, self._live_handle(), frame.pointer, _floats(points), *results)
+        return vector, text(flaw[0]) if flaw[0] else None, pixels
 
     def detect(
         self, image: ImageLike, color: str = "rgb", *, threshold: float | None = None, overlap: float | None = None

@@ -202,11 +202,15 @@ EDGERT_API edgert_status edgert_detect(edgert_model *model, const edgert_frame *
                                        size_t capacity, size_t *count, edgert_error *error);
 
 /* Writes a unit vector of task.size values. The dot product of two is their cosine. With a detection's `landmarks`, it
- * is that of the aligned face; with NULL, that of the whole frame.
+ * is that of the aligned face, brightened and smoothed if it is dim or grainy; with NULL, that of the whole frame.
  * `flaw` receives NULL for a clear face, or else a reason such as "blurred". Never name a face that has a flaw: such
  * faces look alike to an embedder. `flaw` itself may be NULL only if `landmarks` is. */
 EDGERT_API edgert_status edgert_embed(edgert_model *model, const edgert_frame *frame, const float *landmarks,
                                       float *vector, const char **flaw, edgert_error *error);
+
+/* The same, and copies the task.height x task.width x 3 bytes of RGB that the model saw to `rgb`. */
+EDGERT_API edgert_status edgert_embed_keeping(edgert_model *model, const edgert_frame *frame, const float *landmarks,
+                                              float *vector, const char **flaw, void *rgb, edgert_error *error);
 
 /* Writes the task->height x task->width x 3 bytes of RGB that a model with this task sees of a frame, or of the face at
  * `landmarks` unless that is NULL. It needs no model, and runs on the calling thread. */

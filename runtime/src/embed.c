@@ -29,8 +29,8 @@ static edgert_status embed(edgert_model *model, const painter *brush, const floa
     return EDGERT_OK;
 }
 
-edgert_status edgert_embed(edgert_model *model, const edgert_frame *given, const float *landmarks, float *vector,
-                           const char **flaw, edgert_error *error) {
+edgert_status edgert_embed_keeping(edgert_model *model, const edgert_frame *given, const float *landmarks,
+                                   float *vector, const char **flaw, void *rgb, edgert_error *error) {
     if (flaw) *flaw = INVALID;
     if (!vector || (landmarks && !flaw))
         return edgert_fail(error, EDGERT_BAD_ARGUMENT, "`vector` must not be NULL, nor `flaw` if there are landmarks.");
@@ -38,6 +38,12 @@ edgert_status edgert_embed(edgert_model *model, const edgert_frame *given, const
     TRY(edgert_task_begin(model, EDGERT_EMBED, given, &brush, error));
     for (uint32_t at = 0; at < brush.task->size; at++) vector[at] = NAN; /* which matches nobody */
     edgert_status status = embed(model, &brush, landmarks, vector, flaw, error);
+    if (rgb) memcpy(rgb, brush.rgb, picture_size(&model->layout));
     edgert_gate_leave(&model->entrance);
     return status;
+}
+
+edgert_status edgert_embed(edgert_model *model, const edgert_frame *given, const float *landmarks, float *vector,
+                           const char **flaw, edgert_error *error) {
+    return edgert_embed_keeping(model, given, landmarks, vector, flaw, NULL, error);
 }

@@ -131,7 +131,7 @@ def test_a_face_is_turned_when_its_nose_is_far_from_the_midline(pipeline, astron
 
 @pytest.mark.parametrize("value", [0, np.nan, np.inf])
 def test_landmarks_that_are_no_face_match_nobody(pipeline, astronaut, value):
-    vector, flaw = pipeline.embedder.embed_face(Picture(astronaut), np.full((5, 2), value))
+    vector, flaw, _ = pipeline.embedder.embed_face(Picture(astronaut), np.full((5, 2), value))
     assert flaw == "without a valid embedding" and np.isnan(vector).all()
 
 

@@ -25,8 +25,8 @@ class _Sign(NamedTuple):
     start: float
     slope: float
 
-    def doubt(self, value: np.ndarray | float) -> np.ndarray:
-        return np.asarray(self.slope * np.maximum(value - self.start, 0))
+    def doubt(self, value: float) -> float:
+        return self.slope * max(float(value) - self.start, 0)
 
 
 _CARICATURES = _Sign(0.1, 0.49)  # the cosine between two opposite caricatures of the face
@@ -46,10 +46,12 @@ def doubt_of(model: Model, pixels: np.ndarray) -> float:
     return float(doubt)
 
 
-def evidence(seen: np.ndarray, enrolled: np.ndarray, doubts: np.ndarray, yardstick: Yardstick) -> np.ndarray:
-    """What is left of a unit vector's cosine to each of a few others, which have these doubts."""
-    shared = (enrolled @ yardstick.nobody.T) @ (yardstick.nobody @ seen)
-    return np.where(doubts > MAX_DOUBT, -1, enrolled @ seen - _SHARED.doubt(shared) - doubts)
+def evidence(seen: np.ndarray, enrolled: np.ndarray, doubt: float, yardstick: Yardstick) -> float:
+    """What is left of a unit vector's cosine to another, which has this doubt."""
+    if doubt > MAX_DOUBT:
+        return -1
+    nobody = yardstick.nobody
+    return float(enrolled.dot(seen)) - _SHARED.doubt(nobody.dot(enrolled).dot(nobody.dot(seen))) - doubt
 
 
 def _caricature(face: np.ndarray, sign: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
 import unicodedata
@@ -199,12 +200,17 @@ class Gallery:
         """
         assert self._model is not None
         yardstick = yardstick_of(self._model)
-        enough = evidence(vector, rows, np.nan_to_num(doubts), yardstick) >= threshold
-        if not enough.any() or (doubts[enough] == 0).any():
-            return bool(enough.any())
-        seen = self._doubt(face) or 0
-        left = evidence(vector, rows, np.nan_to_num(doubts, nan=seen), yardstick)
-        return seen <= MAX_DOUBT and bool(left.max() >= threshold)
+        enough = []
+        for row, doubt in zip(rows, doubts.tolist()):
+            if evidence(vector, row, 0 if math.isnan(doubt) else doubt, yardstick) >= threshold:
+                if doubt == 0:
+                    return True
+                enough.append((row, doubt))
+        if not enough or (seen := self._doubt(face) or 0) > MAX_DOUBT:
+            return False
+        return any(
+            not math.isnan(doubt) or evidence(vector, row, seen, yardstick) >= threshold for row, doubt in enough
+        )
 
     def _doubt(self, face: Face | np.ndarray) -> float | None:
         assert self._model is not None
@@ -236,9 +242,10 @@ class Gallery:
                 f"{embedding.shape}"
             )
         wide = embedding.astype(np.float64)
-        with np.errstate(all="ignore"):  # one without a direction becomes NaN
-            vector = (wide / np.sqrt(np.square(wide).sum())).astype(np.float32)
-        return vector, flaw if np.isfinite(vector).all() else "without a valid embedding"
+        length = math.sqrt(np.einsum("i,i", wide, wide))
+        if not 0 < length < math.inf:
+            return embedding, "without a valid embedding"
+        return (wide / length).astype(np.float32), flaw
 
     def _check_embedder(self, connection: sqlite3.Connection) -> bool:
         """Refuses another model's gallery. Returns whether it is tied to a model yet."""

@@ -68,11 +68,8 @@ class FacePipeline:
         return [self._face(picture, found) for found in self.detector.detect(picture, threshold=self.threshold)]
 
     def _face(self, picture: Picture, found: Detection) -> Face:
-        embedding, flaw = self.embedder.embed_face(picture, found.landmarks)
-        fitting = self.embedder.description.preprocessing
-        assert fitting
-        pixels = None if flaw else picture.fit(fitting, "embed", found.landmarks)
-        return Face(found.box, found.landmarks, found.score, embedding, flaw, pixels)
+        embedding, flaw, pixels = self.embedder.embed_face(picture, found.landmarks)
+        return Face(found.box, found.landmarks, found.score, embedding, flaw, None if flaw else pixels)
 
     def close(self) -> None:
         self._loaded.close()
