@@ -34,6 +34,7 @@ class Preprocessing(NamedTuple):
     interpolation: str = "bilinear"  # or "bicubic"
     letterbox: str = "top left"  # where a detector has the picture; or "centred" or "stretched"
     padding: int = 0  # the level around it
+    crop_is_default: bool = False  # the model is not known to crop, so a picture of its own size is used whole
 
 
 class Agreement(NamedTuple):

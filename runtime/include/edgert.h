@@ -112,6 +112,7 @@ typedef struct edgert_task {
     /* How a frame becomes its pixels. A detector sees all of it. */
     uint32_t width, height; /* 0 if it takes only tensors */
     double crop_fraction;   /* the share of the short side that a centre crop keeps; 0 stretches */
+    bool crop_is_default;   /* the model is not known to crop, so a frame of its own size is used whole */
     bool bicubic;           /* or else bilinear */
     edgert_letterbox letterbox;
     uint8_t padding; /* the level around a letterboxed frame */

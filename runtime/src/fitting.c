@@ -56,7 +56,8 @@ edgert_status edgert_paint_fitted(const painter *brush, edgert_error *error) {
     const edgert_task *task = brush->task;
     uint32_t width = upright_width(&brush->source), height = upright_height(&brush->source);
     resize_job job = {brush->source, whole(brush), 0, 0, width, height, task->bicubic};
-    if (task->crop_fraction > 0) {
+    bool already_fitted = task->crop_is_default && width == task->width && height == task->height;
+    if (task->crop_fraction > 0 && !already_fitted) {
         crop_axis(width, height, task->width, task->height, task->crop_fraction, &job.left, &job.right);
         crop_axis(height, width, task->height, task->width, task->crop_fraction, &job.top, &job.bottom);
     }

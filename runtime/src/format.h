@@ -125,11 +125,13 @@ typedef struct plan_columns {
 /* The member `task` is this record, and then the labels, each ending in a zero byte. */
 typedef struct task_record {
     double crop_fraction, mean[3], std[3];
-    uint32_t kind, color, channels_first, bicubic;
+    uint32_t kind, color, channels_first, fitting;
     float threshold, overlap;
     uint32_t largest_face, label_count;
     uint32_t faces, mask_output, letterbox, padding;
 } task_record;
+
+enum { FIT_BICUBIC = 1, FIT_CROP_IS_DEFAULT = 2 };
 
 /* A row of a detector's answer is a score, and x and y of its box's two corners in the pixels of its input. A face's
  * goes on with five landmarks, and an object's with its class and the number of its mask. */

@@ -1,4 +1,4 @@
-"""`edgert eval` and folders for `classify`, with a model whose answer is the strongest colour."""
+"""`edgert eval`, folders, labels and crops, with a model whose answer is the strongest colour."""
 
 import json
 
@@ -9,7 +9,7 @@ from PIL import Image
 import edgert
 from edgert_cli import main
 from edgert_compiler.compile import compile_model
-from vision.tiny_networks import Network
+from vision.tiny_networks import HEIGHT, WIDTH, Network
 
 RED, GREEN, BLUE = (200, 0, 0), (0, 200, 0), (0, 0, 100)
 
@@ -73,3 +73,12 @@ def test_one_value_gives_two_labels_their_probabilities(ending, tmp_path):
             predictions = model.classify(Image.new("RGB", (50, 50), colour))
             assert [each[:2] for each in predictions] == order
             assert [each.score for each in predictions] == pytest.approx(1 / (1 + np.exp([-2, 2])), abs=1e-4)
+
+
+def test_a_picture_of_the_models_size_is_whole_unless_the_crop_is_known(colours, tmp_path):
+    framed = np.full((HEIGHT, WIDTH, 3), RED, np.uint8)
+    framed[3:-3, 3:-3] = (0, 0, 10)
+    with edgert.load(colours) as default, edgert.load(compiled(tmp_path, crop=0.875)) as known:
+        assert [model.classify(framed)[0].index for model in (default, known)] == [0, 2]
+        assert default.classify(framed.repeat(2, 0).repeat(2, 1))[0].index == 2
+        assert default.description.identity == known.description.identity

@@ -18,6 +18,7 @@ def native_task(task: str | None, preprocessing: Preprocessing, **fields: Any) -
         "width": preprocessing.width,
         "height": preprocessing.height,
         "crop_fraction": preprocessing.crop_fraction or 0,
+        "crop_is_default": preprocessing.crop_is_default,
         "bicubic": preprocessing.interpolation == "bicubic",
         "letterbox": getattr(lib, f"EDGERT_{preprocessing.letterbox.upper().replace(' ', '_')}"),
         "padding": preprocessing.padding,

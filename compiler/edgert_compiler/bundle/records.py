@@ -57,7 +57,7 @@ def pack_task(description: Description, head: Head | None) -> bytes | None:
     labels = (head and description.labels) or ()
     family = head.family if isinstance(head, BoxHead) else None
     defaults = (family.threshold, family.overlap, family.largest_face) if family else (description.threshold or 0, 0, 0)
-    fields = task.kind, task.color, task.channels_first, task.bicubic
+    fields = task.kind, task.color, task.channels_first, task.bicubic | task.crop_is_default << 1
     masks = head.masks + 1 if isinstance(head, BoxHead) and head.masks is not None else 0
     detector = task.faces, masks, task.letterbox, task.padding
     record = _TASK.pack(task.crop_fraction, *task.mean, *task.std, *fields, *defaults, len(labels), *detector)

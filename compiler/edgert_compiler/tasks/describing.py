@@ -120,7 +120,7 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
     if task in OBJECT_TASKS:
         base = base._replace(letterbox=usual.letterbox if usual else "stretched", padding=usual.padding if usual else 0)
     if task == "classify" and base.crop_fraction is None:
-        base = base._replace(crop_fraction=_IMAGENET_CROP)
+        base = base._replace(crop_fraction=_IMAGENET_CROP, crop_is_default=usage.crop is None)
     chosen = base._replace(width=width, height=height, layout=layout, **given, **framing)  # type: ignore[arg-type]
     if raw and min(chosen.std) > 2 and "std" in given:
         raise Error(
