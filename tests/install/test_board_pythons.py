@@ -18,7 +18,16 @@ BOARD_SIDE_TESTS = [
     *(f"tests/runtime/test_{name}.py" for name in ("model", "safety", "damage", "commands")),
     *(
         f"tests/vision/test_{name}.py"
-        for name in ("pictures", "classification", "detection", "format1", "gallery", "faces_command", "enrolment")
+        for name in (
+            "pictures",
+            "classification",
+            "detection",
+            "format1",
+            "gallery",
+            "faces_command",
+            "enrolment",
+            "eval",
+        )
     ),
     *(f"tests/vision/service/test_{name}.py" for name in ("config", "visits", "recognisers", "mqtt")),
 ]
