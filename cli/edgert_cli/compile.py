@@ -108,14 +108,19 @@ def run(args: argparse.Namespace) -> int:
     options |= {"opencl": args.opencl, "precision": args.precision}
     options |= {"calibrate": args.calibrate, "min_cosine": args.min_cosine}
     options["tuning"] = tuning = Tuning(args.tuning) if args.tuning else None
+    notices: list[str] = []
+    options["notice"] = notices.append
     description = compile_model(args.source, args.output, targets=names, progress=show_stage, **options, **usage)
     report = bundle_report(args, description, start)
     if args.json:
+        report["notices"] = notices
         report["tuned_steps"] = tuning.applied if tuning else 0
         report["retired_entries"] = tuning.retired if tuning else 0
         print(json.dumps(report, indent=1))
         return 0
     print_bundle(report, description)
+    for line in notices:
+        print(line)
     if tuning:
         print(f"tuning applied to {tuning.applied} of {tuning.steps} steps for {tuning.file.target}")
         if tuning.retired:

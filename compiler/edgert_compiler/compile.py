@@ -29,6 +29,7 @@ from .tasks.describing import Levels, Usage, choose_labels, choose_preprocessing
 from .tasks.labels import possible_class_counts, read_labels
 from .tasks.outputs import choose_head
 from .tasks.sample import make_samples
+from .tasks.statement import taken
 from .tuning.apply import Tuning
 
 FilePath = str | os.PathLike[str]
@@ -56,6 +57,7 @@ def compile_model(
     min_cosine: float | None = None,
     tuning: Tuning | None = None,
     progress: Callable[[str], None] = lambda stage: None,
+    notice: Callable[[str], None] = lambda line: None,
 ) -> Description:
     """Compiles a model file or a named model. Nothing is written unless the result agrees with the source.
 
@@ -84,6 +86,8 @@ def compile_model(
     standard = standard_for(model, samples)
     head = choose_head(model, task, preprocessing, class_names, samples[0])
     description = describe(opened.name, model, head, preprocessing, class_names)
+    if line := taken(model, description, [name for name, value in vars(usage).items() if value is not None]):
+        notice(line)
 
     untuned = functools.cache(functools.partial(build_program, model, preprocessing=preprocessing, head=head))
     prover = Prover(

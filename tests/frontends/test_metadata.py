@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 import edgert
-from edgert_compiler.compile import compile_model
+from edgert_cli import main
 from edgert_compiler.frontends import import_model
 from edgert_compiler.tasks.describing import Usage, choose_labels, choose_preprocessing, choose_task, describe
 from frontends.tflite_files import Writer, ints
@@ -37,9 +37,9 @@ def with_metadata_of(source, net):
     return net
 
 
-def test_a_classifier_needs_no_option(shared_data, tmp_path):
-    description = compile_model(shared_data / FLOAT, tmp_path / "bundle.tar")
-    assert (description.task, levels(description.preprocessing)) == ("classify", (127.5, 127.5))
+def test_a_classifier_needs_no_option(shared_data, tmp_path, capsys):
+    assert main(["compile", str(shared_data / FLOAT), "-o", str(tmp_path / "bundle.tar")]) == 0
+    assert capsys.readouterr().out.endswith("127.5\nfrom TFLite metadata: task classify, 1001 labels, mean and std\n")
     with edgert.load(tmp_path / "bundle.tar") as model:
         assert model.classify(shared_data / "imagenet/000.jpg")[0].label == "tench"
 

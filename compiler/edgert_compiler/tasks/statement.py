@@ -1,10 +1,11 @@
 """Decides how much of a file's metadata to use. The options come first, and then what the graph itself does."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from edgert.manifest import Preprocessing
+from edgert.manifest import Description, Preprocessing
 
 from ..frontends import ImportedModel
 from ..frontends.imported import Stated
@@ -38,6 +39,19 @@ def usable(model: ImportedModel, task: str | None, levels_given: bool) -> Stated
         # Most such inputs are the pixels themselves, to within the rounding of their scale.
         picture = plain if np.allclose(_ends(picture), _ends(plain), rtol=0, atol=_SAME_LEVELS) else picture
     return replace(stated, preprocessing=picture)
+
+
+def taken(model: ImportedModel, description: Description, options: Collection[str]) -> str | None:
+    """Tells the user what came from the metadata. `options` names those that were given."""
+    stated, picture = model.stated, description.preprocessing
+    if not isinstance(stated, Metadata) or picture is None:
+        return None
+    parts = {
+        f"task {stated.task}": stated.task and description.task == stated.task and "task" not in options,
+        f"{len(stated.labels or ())} labels": description.labels and "labels" not in options,
+        "mean and std": stated.preprocessing and not ({"mean", "std"} & {*options} or normalises_pixels(model.module)),
+    }
+    return f"from {stated.origin}: {', '.join(filter(parts.get, parts))}" if any(parts.values()) else None
 
 
 def on_grid(picture: Preprocessing, scale: float, zero: int) -> Preprocessing:
