@@ -7,7 +7,7 @@ C_FILES := $(wildcard runtime/*/*.[ch] native/*.[ch] tests/*/*.c)
 NATIVE_SOURCES := CMakeLists.txt $(wildcard cmake/*.* cmake/*/* runtime/*/*.[ch] native/*.[ch])
 ARCHITECTURES := x86_64 aarch64 armv7l
 
-.PHONY: demo test board-pythons lint format dist native fuzz lock clean
+.PHONY: demo test board-pythons drivers lint format dist native fuzz lock clean
 
 demo: .venv/edgert.stamp
 	$(BIN)/edgert compile resnet18 -o build/resnet18.tar
@@ -21,10 +21,27 @@ test: .venv/test.stamp .venv/edgert.stamp
 board-pythons: build/pythons/arm64 build/pythons/armhf build/pythons/3.11 build/pythons/3.15
 
 build/pythons/arm64 build/pythons/armhf:
-	.ci/unpack-debian-python $(@F) $@
+	.ci/unpack-debian $(@F) $@ python3 python3-numpy python3-cffi python3-pil python3-pip
 
 build/pythons/3.11 build/pythons/3.15: | .venv/python.stamp
 	.ci/make-board-python $(@F) $@
+
+# What the tests of other OpenCL drivers than PoCL need. Without these, they skip.
+drivers: build/drivers/mali/build_kernels build/drivers/rusticl $(if $(filter x86_64,$(shell uname -m)),build/drivers/intel)
+
+# Mesa is Debian 13's. Only its build for ARM has the Mali compiler.
+build/drivers/mali:
+	RELEASE=trixie .ci/unpack-debian arm64 $@ mesa-opencl-icd mesa-drm-shim
+
+build/drivers/mali/build_kernels: benchmarks/mali/build_kernels.c $(wildcard native/opencl*) | build/drivers/mali .venv/compile.stamp
+	$(BIN)/python -m ziglang cc -target aarch64-linux-gnu.2.28 -O1 -D_GNU_SOURCE -Inative $(filter %.c,$^) -o $@
+
+build/drivers/rusticl:
+	RELEASE=trixie .ci/unpack-debian $$(dpkg --print-architecture) $@ mesa-opencl-icd
+
+build/drivers/intel: | .venv/python.stamp
+	$(BIN)/uv pip install --quiet -p .venv --target $@.part intel-opencl-rt==2026.3.1 intel-cmplr-lib-rt==2026.3.1
+	mv $@.part $@
 
 lint: .venv/test.stamp .venv/edgert.stamp
 	$(BIN)/ruff check

@@ -81,7 +81,7 @@ def board_root(board: Board) -> Path:
     """Debian's files for the board, with a /proc/cpuinfo from which XNNPACK picks the kernels for its core."""
     debian, root = zoo.ROOT / "build" / "pythons" / board.debian, FOLDER / board.cpu
     if not debian.exists():
-        subprocess.run([zoo.ROOT / ".ci/unpack-debian-python", board.debian, debian], check=True)
+        subprocess.run(["make", "-C", zoo.ROOT, debian.relative_to(zoo.ROOT)], check=True)
     if not root.exists():
         (root / "proc").mkdir(parents=True)
         for entry in debian.iterdir():

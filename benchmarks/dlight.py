@@ -1,7 +1,8 @@
 """TVM's own GPU pipeline, with its stock dlight schedules, as a bundle that runs through edgert's OpenCL shim."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,12 +108,12 @@ def _walk(main: Any, host: tvm.IRModule) -> tuple[list[_Launch], Value, Value]:
     return launches, bound[main.params[0]], bound[main.body.body]
 
 
-def _with_receipts(source: str, launches: list[_Launch]) -> str:
+def _with_receipts(source: str, steps: Sequence[Step]) -> str:
     """Gives the kernels the shim's parameters. The first is unused, as it must not be a constant.
 
     dlight's indices hold for one work group only. In any other, a kernel gives no receipt, and so the run fails.
     """
-    groups = {launch.symbol: launch.sides("thread") for launch in launches}
+    groups = {step.symbols[0]: step.group for step in steps}
 
     def adapted(match: re.Match[str]) -> str:
         symbol, parameters, end = match.groups()
@@ -125,15 +126,13 @@ def _with_receipts(source: str, launches: list[_Launch]) -> str:
     return re.sub(r"__kernel void (\w+)\((.*)\)(;| \{)", adapted, source)
 
 
-def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: Path) -> None:
+def dlight_program(model: ImportedModel, layout: str) -> Program:
+    """With the kernels as TVM wrote them."""
     target = tvm.target.Target("opencl", host="llvm")
     module = _scheduled(model.module, layout, target)
     host, source = _lowered(module, target)
     launches, first, last = _walk(module["main"], host)
-    memory, (expected,) = (
-        DeviceMemory([[first], *(launch.values for launch in launches), [last]]),
-        model.oracle.run([x]),
-    )
+    memory = DeviceMemory([[first], *(launch.values for launch in launches), [last]])
 
     def copy(kind: Kind, space: Space, value: Value) -> Step:
         place = memory.argument(value)
@@ -146,7 +145,14 @@ def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: 
         return Step(launch.symbol, (launch.symbol,), arguments, 1, 0, kind=Kind.LAUNCH, size=size, group=group)
 
     steps = copy(Kind.UPLOAD, Space.INPUT, first), *map(step, launches), copy(Kind.DOWNLOAD, Space.OUTPUT, last)
-    device = DeviceCode("dlight", "fp32", _with_receipts(source, launches), bytes(memory.weights), memory.size)
-    outputs = (Tensor(model.output_names[0], expected.shape, "float32"),)
-    program = Program(host_target(), model.inputs, outputs, steps, b"", b"", 0, ALIGNMENT, device=device)
+    device = DeviceCode("dlight", "fp32", source, bytes(memory.weights), memory.size)
+    outputs = (Tensor(model.output_names[0], _value(module["main"].ret_ty).shape, "float32"),)
+    return Program(host_target(), model.inputs, outputs, steps, b"", b"", 0, ALIGNMENT, device=device)
+
+
+def write_dlight_bundle(model: ImportedModel, layout: str, x: np.ndarray, path: Path) -> None:
+    program, (expected,) = dlight_program(model, layout), model.oracle.run([x])
+    assert program.device
+    device = replace(program.device, source=_with_receipts(program.device.source, program.steps))
+    program = replace(program, device=device)
     write_bundle(path, Description("dlight", "", model.oracle.name), [program], expect([Sample([x], [expected])]))
