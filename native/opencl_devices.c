@@ -91,12 +91,19 @@ uint32_t edgert_opencl_list(const opencl_device **list) {
 
 bool edgert_opencl_forked(void) { return owner != getpid(); }
 
+const char *edgert_opencl_hidden_gpu(void) {
+    const char *enabled = getenv("RUSTICL_ENABLE");
+    if (gpu_count || (enabled && strstr(enabled, "panfrost")) || access("/sys/module/panfrost", F_OK) != 0) return "";
+    return " Mesa shows this Mali GPU only with RUSTICL_ENABLE=panfrost in the environment.";
+}
+
 const opencl_device *edgert_opencl_choose(const char *wanted, char *failure, size_t room) {
     const opencl_device *list;
     if (edgert_opencl_list(&list) == 0) {
-        snprintf(failure, room, "%s. Install the GPU's driver, or use the CPU.",
+        snprintf(failure, room, "%s. Install the GPU's driver, or use the CPU.%s",
                  driver_count ? "OpenCL is installed, but finds no platform with a device that this user may open"
-                              : "There is no OpenCL driver: neither libOpenCL.so nor libmali.so could be loaded");
+                              : "There is no OpenCL driver: neither libOpenCL.so nor libmali.so could be loaded",
+                 edgert_opencl_hidden_gpu());
         return NULL;
     }
     if (edgert_opencl_forked()) {
@@ -112,5 +119,6 @@ const opencl_device *edgert_opencl_choose(const char *wanted, char *failure, siz
     for (uint32_t number = 0; number < device_count && used < room; number++)
         used += (size_t)snprintf(failure + used, room - used, " %u (%s)%c", number, list[number].name,
                                  number + 1 < device_count ? ',' : '.');
+    if (used < room) snprintf(failure + used, room - used, "%s", edgert_opencl_hidden_gpu());
     return NULL;
 }

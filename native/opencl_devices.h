@@ -21,6 +21,9 @@ uint32_t edgert_opencl_list(const opencl_device **devices);
  * NULL, and writes the cause and the remedy to `failure`. */
 const opencl_device *edgert_opencl_choose(const char *wanted, char *failure, size_t room);
 
+/* A sentence to end a message with if Mesa is hiding a Mali, or else an empty string. Call edgert_opencl_list first. */
+const char *edgert_opencl_hidden_gpu(void);
+
 /* Drivers do not survive a fork: a call into one in the child waits for threads that are gone. */
 bool edgert_opencl_forked(void);
 

@@ -129,3 +129,13 @@ def test_doctor_reads_a_pis_files(tmp_path):
     assert facts["throttling"] == ["under-voltage since boot", "throttled now", "clock limited to 1500 MHz"]
     assert facts["cameras"] == ["/dev/video0: HD Webcam | $(C270)"]
     assert "power supply" in facts["advice"][0] and "heat sink" in facts["advice"][1]
+
+
+@pytest.mark.parametrize(("enabled", "advised"), [("", True), ("llvmpipe,panfrost", False)])
+def test_doctor_says_what_makes_mesa_show_a_mali(enabled, advised, tmp_path, monkeypatch):
+    device = tmp_path / "sys/class/drm/renderD128/device"
+    device.mkdir(parents=True)
+    (device / "uevent").write_text("DRIVER=panfrost\nOF_NAME=gpu\n")
+    monkeypatch.setenv("RUSTICL_ENABLE", enabled)
+
+    assert ("RUSTICL_ENABLE=panfrost" in " ".join(survey(LocalMachine(), str(tmp_path))["advice"])) == advised

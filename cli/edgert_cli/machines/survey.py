@@ -21,10 +21,12 @@ _FILES = {
     "millidegrees": "/sys/class/thermal/thermal_zone*/temp",
     "throttled": "/sys/devices/platform/soc*/*firmware/get_throttled",
     "cameras": "/sys/class/video4linux/video*/name",
+    "gpu_drivers": "/sys/class/drm/renderD*/device/uevent",
 }
 _COMMANDS = {
     "kernel": "uname -srm",
     "page_size": "getconf PAGESIZE",
+    "rusticl": "printenv RUSTICL_ENABLE",
     "vcgencmd": "vcgencmd get_throttled",
     "csi": "timeout 10 rpicam-hello --list-cameras || timeout 10 libcamera-hello --list-cameras",
 }
@@ -62,7 +64,7 @@ def survey(machine: Machine, root: str = "") -> dict[str, Any]:
         "cameras": _cameras(found["cameras"], lines["csi"]),
         "target": machine.target or None,
     }
-    return {**facts, "advice": _advice(facts)}
+    return {**facts, "advice": _advice(facts, lines)}
 
 
 def _gather(machine: Machine, root: str) -> dict[str, list[tuple[str, str]]]:
@@ -119,7 +121,7 @@ def _cameras(devices: list[tuple[str, str]], listing: list[str]) -> list[str]:
     ]
 
 
-def _advice(facts: dict[str, Any]) -> list[str]:
+def _advice(facts: dict[str, Any], lines: dict[str, list[str]]) -> list[str]:
     throttling = " ".join(facts["throttling"] or ())
     rules = (
         (not facts["target"], "This CPU has neither NEON with fused multiply-add nor AVX2, so no bundle runs on it."),
@@ -129,6 +131,12 @@ def _advice(facts: dict[str, Any]) -> list[str]:
         (
             facts["architecture"] == "armv7l" and "aarch64" in (facts["kernel"] or ""),
             "Programs here are 32-bit on a 64-bit kernel. A 64-bit system has twice the vector registers.",
+        ),
+        (
+            "DRIVER=panfrost" in lines["gpu_drivers"]
+            and "panfrost" not in "".join(lines["rusticl"])
+            and not any("Mali" in name for name in facts["opencl"]),
+            "Mesa shows this Mali GPU to OpenCL only with RUSTICL_ENABLE=panfrost, and with mesa-opencl-icd installed.",
         ),
     )
     return [text for applies, text in rules if applies]
