@@ -124,7 +124,8 @@ bool edgert_opencl_build(opencl *session, const uint8_t *code, size_t size, bool
                       &code, NULL)
             : !CREATE(OPENCL_NO_STEP, session->program, CreateProgramWithSource, session->context, 1, &text, &size))
         return false;
-    return CALL(OPENCL_NO_STEP, BuildProgram, session->program, 1, device, OPENCL_BUILD_OPTIONS, NULL, NULL) ||
+    const char *options = session->any_group ? OPENCL_BUILD_OPTIONS " -D" OPENCL_ANY_GROUP : OPENCL_BUILD_OPTIONS;
+    return CALL(OPENCL_NO_STEP, BuildProgram, session->program, 1, device, options, NULL, NULL) ||
            add_build_log(session);
 }
 
@@ -170,6 +171,7 @@ bool edgert_opencl_bind(opencl *session, uint32_t step, const opencl_launch *lau
               sizeof limit, &limit, NULL))
         return false;
     fit_group(command, launch, session->device->group_limits, limit);
+    for (int axis = 0; axis < 3; axis++) session->shrunk |= command->group[axis] != launch->group[axis];
     return true;
 }
 

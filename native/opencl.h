@@ -7,6 +7,7 @@
 #include "opencl_devices.h"
 
 #define OPENCL_BUILD_OPTIONS "-cl-std=CL1.2 -cl-denorms-are-zero -w"
+#define OPENCL_ANY_GROUP "ANY_GROUP"
 #define OPENCL_NO_STEP UINT32_MAX
 
 typedef struct opencl_command {
@@ -22,6 +23,8 @@ typedef struct opencl {
     opencl_command *commands;
     cl_object receipt_buffer;
     uint32_t *receipts; /* how often each kernel says that it has run */
+    bool shrunk;        /* a work group is smaller than its launch asked for */
+    bool any_group;     /* the next build frees the kernels of the work groups that they promise */
     uint32_t failed_step;
     char failure[1536];
 } opencl;

@@ -92,6 +92,8 @@ static bool load_kernels(opencl_backend *gpu, pages text) {
     edgert_pages_free(&cached);
     if (reused) return true;
     if (!build_and_bind(gpu, text, false)) return false;
+    gpu->session.any_group = gpu->session.shrunk && strstr((const char *)text.bytes, OPENCL_ANY_GROUP);
+    if (gpu->session.any_group && !build_and_bind(gpu, text, false)) return false;
     size_t size;
     uint8_t *binary = edgert_opencl_binary(&gpu->session, &size);
     if (binary) edgert_cache_write("program", key, binary, size, NULL);

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
@@ -36,6 +37,11 @@ static int number_of(cl_kernel kernel) {
     int number = kernel_count - 1;
     while (kernels[number].kernel != kernel) number--;
     return number;
+}
+
+/* PANFROST stands for a Mali with the kernel's own driver. */
+int access(const char *path, int mode) {
+    return getenv("PANFROST") && strcmp(path, "/sys/module/panfrost") == 0 ? 0 : REAL(access)(path, mode);
 }
 
 cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count) {
@@ -106,6 +112,7 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel
                                 void *answer, size_t *size) {
     cl_int status = REAL(clGetKernelWorkGroupInfo)(kernel, device, question, room, answer, size);
     if (fault("limit") && question == CL_KERNEL_WORK_GROUP_SIZE) *(size_t *)answer = 64;
+    if (fault("low limit") && question == CL_KERNEL_WORK_GROUP_SIZE) *(size_t *)answer = 16;
     return status;
 }
 

@@ -143,6 +143,29 @@ def test_a_kernel_gets_its_own_limit_and_not_the_devices(driver):
     assert max(driver.calls("launch")) <= 64
 
 
+def test_kernels_that_promise_a_group_are_built_again_if_the_driver_allows_less(driver, tmp_path):
+    graph, driver.bundle = OnnxBuilder("promise"), tmp_path / "mali.tar"
+    compiled(imported(graph.finish(graph.node("Relu", graph.input("x", (1, 4, 32, 32)))), tmp_path), driver.bundle)
+
+    shrunk = driver.report(fault="low limit")
+    assert (len(driver.calls("source")), max(driver.calls("launch"))) == (2, 16)
+    assert driver.report(fault="low limit")["checksum"] == shrunk["checksum"]
+    assert driver.calls("source") == []
+
+
+@pytest.mark.parametrize(("panfrost", "enabled"), [(True, ""), (True, "panfrost"), (False, "")])
+def test_a_mali_that_mesa_hides_is_named_as_the_cause(driver, panfrost, enabled):
+    driver.prefer_the_gpu()
+    driver.environment |= {"RUSTICL_ENABLE": enabled} | ({"PANFROST": "1"} if panfrost else {})
+
+    causes = [
+        driver.failure(fault="no platform"),
+        driver.failure(device="opencl:mali"),
+    ]
+
+    assert ["RUSTICL_ENABLE=panfrost" in cause for cause in causes] == [panfrost and not enabled] * 2
+
+
 def test_an_inference_moves_only_its_input_and_output_and_waits_once(driver):
     script = "model = edgert.load(path, device='opencl'); open(os.environ['CALLS'], 'w'); model.run(x)"
     driver.python(script)

@@ -15,15 +15,11 @@ from edgert_compiler.codegen.common.program import Kind
 from edgert_compiler.codegen.gpu import memory
 from edgert_compiler.codegen.gpu.kernel import Choice, Strip
 from edgert_models.onnx_builder import OnnxBuilder
+from gpu.families import FAMILIES
 from gpu.harness import any_choices, compiled
 from kernels.harness import SEEDS, imported
 from kernels.layers import KINDS, Cases
 from support import need_program, relative_difference
-
-FAMILIES = (
-    "conv", "_sum_", "depthwise", r"pool\d", "global_pool", "elementwise", "shuffle", "resample|resize", "import",
-    "export", "channel_reduction", "matmul", r"winograd_f\d+_input", r"winograd_f\d+_\d", r"winograd_f\d+_output",
-)  # fmt: skip
 
 
 class GpuCases(Cases):

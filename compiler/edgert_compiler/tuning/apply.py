@@ -44,7 +44,8 @@ class Tuning:
 
         def choose(graph: Graph, gpu: Gpu) -> list[Choice]:
             tuned = {
-                node: self._take("opencl", node_key(node, gpu), partial(choice_of, node=node)) for node in graph.nodes
+                node: self._take("opencl", node_key(node, gpu), partial(choice_of, node=node, gpu=gpu))
+                for node in graph.nodes
             }
             self.applied += sum(map(bool, tuned.values()))
             self.steps += len(tuned)

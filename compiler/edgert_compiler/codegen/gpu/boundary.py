@@ -7,7 +7,7 @@ from ..common import tir
 from ..common.pixels import normalised
 from ..common.program import Flag
 from ..common.tir import Expr
-from .kernel import Buffers, Epilogue, Kernel, at, pitch, within
+from .kernel import Buffers, Epilogue, Kernel, at, batch_and_row, pitch, within
 from .language import lane, vector_of
 
 
@@ -27,7 +27,7 @@ def importing(node: Node, operation: Import) -> Kernel:
     (tensor,), image, epilogue = node.sources, node.output, Epilogue(node)
 
     def body(buffers: Buffers, x: Expr, block: Expr, line: Expr) -> None:
-        n, y = tir.divide(line, image.shape[1])
+        n, y = batch_and_row(image, line)
         places = _places(image, operation.strides, n, y, x, block)
         value = vector_of([buffers[tensor].load(operation.offset + offset, 1, inside) for offset, inside in places])
         epilogue.finish(buffers, n, y, x, block * 4, [(value, True)])
@@ -40,7 +40,7 @@ def importing_pixels(node: Node, picture: Preprocessing, pixels: Value) -> Kerne
     image, epilogue = node.output, Epilogue(node)
 
     def body(buffers: Buffers, x: Expr, _: Expr, line: Expr) -> None:
-        n, y = tir.divide(line, image.shape[1]) if image.shape[0] > 1 else (0, line)  # a batch repeats the picture
+        n, y = batch_and_row(image, line)  # a batch repeats the picture
         planes = [buffers[pixels].load((y * image.shape[2] + x) * 3 + colour) for colour in range(3)]
         epilogue.finish(buffers, n, y, x, 0, [(vector_of(normalised(planes, picture)), True)])
 
@@ -52,7 +52,7 @@ def exporting(node: Node, operation: Export) -> Kernel:
     (image,), tensor = node.sources, node.output
 
     def body(buffers: Buffers, x: Expr, block: Expr, line: Expr) -> None:
-        n, y = tir.divide(line, image.shape[1])
+        n, y = batch_and_row(image, line)
         value = buffers[image].load(at(image, n, y, x) + block * 4, 4)
         for number, (offset, inside) in enumerate(_places(image, operation.strides, n, y, x, block)):
             with tir.when(inside):

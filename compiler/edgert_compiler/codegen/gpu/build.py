@@ -152,11 +152,12 @@ def assemble(graph: Graph, plan: list[Planned], target: Target, gpu: Gpu, half: 
             kernel, node = each.kernel, each.node
             leaves_image = kernel.output is node.output and node.output.image
             step = Step(
-                kernel.label, (functions.add(kernel.function(), kernel.stem(node)),), arguments, 1,
+                kernel.label, (functions.add(kernel.function(each.group), kernel.stem(node)),), arguments, 1,
                 kernel.multiply_adds, kind=Kind.LAUNCH, flags=kernel.flags, size=kernel.size, group=each.group,
                 image=StepImage.of(graph, node, kernel.values, pitch(node.output)) if leaves_image else None,
             )  # fmt: skip
         assembly.steps.append(step)
     precision = "fp16" if half else "fp32"
-    assembly.device = DeviceCode(gpu.name, precision, generate(functions.by_symbol), bytes(device.weights), device.size)
+    source = generate(functions.by_symbol, gpu)
+    assembly.device = DeviceCode(gpu.name, precision, source, bytes(device.weights), device.size)
     return assembly

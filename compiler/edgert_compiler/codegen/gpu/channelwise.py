@@ -8,11 +8,38 @@ from ...graph.nodes import Axis, Conv, GlobalPool, Map, Node, Pool, Value
 from ..common import tir
 from ..common.naming import conv_label, pool_label
 from ..common.tir import Expr
-from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, rows_inside, table, within
-from .language import MATH
+from .kernel import (
+    Buffers,
+    Choice,
+    Epilogue,
+    Kernel,
+    Strip,
+    Sums,
+    at,
+    batch_and_row,
+    padded,
+    pitch,
+    rows_inside,
+    table,
+    within,
+)
+from .language import MATH, loop
 
-_MOST_UNROLLED_TAPS = 9  # in a row of a window
+_MOST_UNROLLED_TAPS = 5  # in a row of a window
 _LONGEST_POOL = 256  # pixels that one work item adds up; a larger image is pooled by columns first
+
+
+def unrolled_taps(columns: Axis) -> int:
+    return columns.size if columns.size <= _MOST_UNROLLED_TAPS else 1
+
+
+def readers(columns: Axis, pixels: int) -> dict[int, list[tuple[int, int]]]:
+    """For each column that one turn of a window's loop loads, the pixels and taps that use it."""
+    users: dict[int, list[tuple[int, int]]] = {}
+    for pixel in range(pixels):
+        for tap in range(unrolled_taps(columns)):
+            users.setdefault(pixel * columns.stride + tap * columns.dilation, []).append((pixel, tap))
+    return users
 
 
 def _slide(
@@ -21,14 +48,10 @@ def _slide(
 ) -> None:  # fmt: skip
     """Slides a window along a tile. Each source vector is loaded once for all the outputs that use it."""
     (source,), (n, y, x, channel) = node.sources, place
-    unrolled = columns.size if columns.size <= _MOST_UNROLLED_TAPS else 1
-    users: dict[int, list[tuple[int, int]]] = {}
-    for pixel in range(strip.pixels):
-        for tap in range(unrolled):
-            users.setdefault(pixel * columns.stride + tap * columns.dilation, []).append((pixel, tap))
+    unrolled, users = unrolled_taps(columns), readers(columns, strip.pixels)
     least, most = columns.position(0, 0), columns.position(strip.last_start, columns.size - unrolled)
     row_taps = rows_inside(rows, y, node.output.shape[1], source.shape[1])
-    with tir.loop(*row_taps) as row_tap, tir.loop(0, columns.size // unrolled) as first_tap:
+    with loop(*row_taps) as row_tap, loop(0, columns.size // unrolled) as first_tap:
         left = tir.bind(columns.position(x, first_tap))
         corner = tir.bind(at(source, n, rows.position(y, row_tap), left) + channel)
         weights = [weight(row_tap * columns.size + first_tap + tap) for tap in range(unrolled)]
@@ -50,7 +73,7 @@ def depthwise(node: Node, conv: Conv, choice: Choice, weight_type: str) -> Kerne
     weights = table(padded(conv.weights.reshape(len(conv.weights), -1).T), weight_type)
 
     def body(buffers: Buffers, block: Expr, tile: Expr, line: Expr) -> None:
-        (n, y), x, channel = tir.divide(line, output.shape[1]), strip.start(tile), block * lanes
+        (n, y), x, channel = batch_and_row(output, line), strip.start(tile), block * lanes
         sums = Sums(strip.pixels, lanes)
         _slide(
             node, conv.rows, conv.columns, strip, sums, (n, y, x, channel),
@@ -76,7 +99,7 @@ def pooling(node: Node, pool: Pool, choice: Choice) -> Kernel:
     neutral = 0 if scales else -np.inf
 
     def body(buffers: Buffers, block: Expr, tile: Expr, line: Expr) -> None:
-        (n, y), x, channel = tir.divide(line, height), strip.start(tile), block * lanes
+        (n, y), x, channel = batch_and_row(output, line), strip.start(tile), block * lanes
         sums = Sums(strip.pixels, lanes, neutral)
         _slide(
             node, pool.rows, pool.columns, strip, sums, (n, y, x, channel),
@@ -100,9 +123,9 @@ def reduction(
     count, distance = source.size // output.size, at(output, 1, 0, 0)
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        (n, y), sums = tir.divide(line, height), Sums(1, 4, -np.inf if maximum else 0)
+        (n, y), sums = batch_and_row(output, line), Sums(1, 4, -np.inf if maximum else 0)
         first = tir.bind(at(output, n * count, y, x) + block * 4)
-        with tir.loop(0, count) as part:
+        with loop(0, count) as part:
             value = buffers[source].load(first + part * distance, 4)
             sums[0] = _larger(value, sums[0]) if maximum else sums[0] + value
         result = sums[0] if scale == 1 else sums[0] * tir.splat(scale, 4)
@@ -126,7 +149,7 @@ def elementwise(node: Node, _: Map, choice: Choice) -> Kernel:
     (source,), output, lanes, epilogue = node.sources, node.output, choice.lanes, Epilogue(node)
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        n, y = tir.divide(line, output.shape[1])
+        n, y = batch_and_row(output, line)
         value = buffers[source].load(at(source, n, y, x) + block * lanes, lanes)
         epilogue.finish(buffers, n, y, x, block * lanes, [(value, True)])
 

@@ -5,18 +5,20 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from ...graph.nodes import Conv, Map, Node, Pool
+from ...graph.nodes import Axis, Conv, Map, Node, Pool
 from ...quantise.summation import suits_winograd
 from ...sizes import ceil_div, round_up
 from ...targets.gpus import Gpu
 from . import winograd
+from .channelwise import readers, unrolled_taps
 from .conv import row_width
 from .kernel import Choice, pitch
-from .language import WIDTHS
+from .prelude import WIDTHS
 
 _MOST_PIXELS = 8
 _MOST_SUMS = 128  # that tuning tries
 _SHORTEST_SLICE = 64  # multiplications for each output
+_ADDRESSING = 5  # registers, for pointers, indices and conditions
 _LAUNCH = 1e6  # in multiply-adds: some tens of microseconds
 
 
@@ -80,13 +82,36 @@ def cost(node: Node, choice: Choice, gpu: Gpu) -> float:
     return _product_cost(gpu, choice, rows, joined, channels, depth) + adding_up + operation.weights.size * byte
 
 
+def _vectors(node: Node, choice: Choice) -> int:
+    """The registers of the innermost loop. Mesa starts all the loads of a turn before any of its arithmetic."""
+    operation, pixels = node.operation, choice.pixels
+    if isinstance(operation, Pool):
+        return pixels + len(readers(operation.columns, pixels))
+    if isinstance(operation, Conv) and operation.depthwise:
+        return pixels + len(readers(operation.columns, pixels)) + unrolled_taps(operation.columns)
+    # The loops over a window, around the one over channels, keep two more registers of indices.
+    windowed = isinstance(operation, Conv) and not operation.rows == operation.columns == Axis() and not choice.winograd
+    return 2 * pixels + 4 + 2 * (windowed and node.sources[0].shape[3] > 4)
+
+
+def fitting(node: Node, gpu: Gpu) -> list[Choice]:
+    """The choices that spill no register, as far as the GPU's are known. The smallest tile is always among them."""
+
+    def fits(choice: Choice) -> bool:
+        floats = max(_vectors(node, choice), 3 * choice.pixels)  # an epilogue has an operand and a term for each sum
+        addressing = _ADDRESSING + len(node.operands) // 2
+        return choice.lanes == 4 and (choice.pixels == 1 or floats + addressing <= gpu.registers)
+
+    return [choice for choice in choices(node) if not gpu.registers or fits(choice)]
+
+
 def likeliest(node: Node, gpu: Gpu) -> Choice:
-    fitting = [each for each in choices(node) if each.lanes <= gpu.lanes and each.pixels * each.lanes <= gpu.sums]
-    return min(fitting, key=lambda choice: cost(node, choice, gpu))
+    usual = [each for each in fitting(node, gpu) if each.lanes <= gpu.lanes and each.pixels * each.lanes <= gpu.sums]
+    return min(usual, key=lambda choice: cost(node, choice, gpu))
 
 
 def work_group(size: tuple[int, ...], gpu: Gpu, most: int = 0) -> tuple[int, ...]:
-    return _work_group(size, gpu, most or gpu.group)
+    return _work_group(size, gpu, gpu.group if not most or (gpu.registers and most > gpu.group) else most)
 
 
 @functools.cache

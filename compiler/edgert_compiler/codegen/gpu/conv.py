@@ -8,33 +8,34 @@ from ..common.naming import conv_label
 from ..common.tir import Expr
 from ..common.windows import GroupedPanels
 from .channelwise import reduction
-from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, pitch, rows_inside, table, within
-from .language import Buffer, lane
+from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, divide, pitch, rows_inside, table, within
+from .language import Buffer, lane, loop
 
 
-def accumulate(sums: Sums, source: Buffer, pixels: list[tuple[Expr, Expr]], weights: Buffer, panel: Expr, depth: int,
-               *, whole_vectors: bool) -> None:  # fmt: skip
+def accumulate(
+    sums: Sums, source: Buffer, pixels: list[tuple[int, Expr]], panel: Buffer, depth: int, *, aligned: bool = True
+) -> None:
     """Adds the product of `depth` channels of some pixels with a panel of depth x lanes weights.
 
     A pixel is an offset and the condition that it is not padding. The channels that pad a vector are never
-    multiplied, as they may hold anything. With `whole_vectors` they can at least be loaded.
+    multiplied, as they may hold anything. If the pixels are `aligned` they can at least be loaded.
     """
 
     def add(first: Expr, channels: list[list[Expr]]) -> None:
         for number, values in enumerate(channels):
-            row = weights.load(panel + (first + number) * sums.lanes, sums.lanes)
+            row = panel.load((first + number) * sums.lanes, sums.lanes)
             for pixel, value in enumerate(values):
                 sums[pixel] = tir.splat(value, sums.lanes) * row + sums[pixel]
 
     def unpacked(first: Expr, count: int) -> list[list[Expr]]:
-        vectors = [source.load(offset + first, 4, inside) for offset, inside in pixels]
+        vectors = [source.load(offset + first, 4, inside, aligned=aligned) for offset, inside in pixels]
         return [[lane(vector, number) for vector in vectors] for number in range(count)]
 
     whole, rest = divmod(depth, 4)
     if whole:
-        with tir.loop(0, whole) as vector:
+        with loop(0, whole) as vector:
             add(vector * 4, unpacked(vector * 4, 4))
-    if rest and whole_vectors:
+    if rest and aligned:
         add(whole * 4, unpacked(whole * 4, rest))
     elif rest:
         add(whole * 4, [[source.load(p + c, 1, inside) for p, inside in pixels] for c in range(whole * 4, depth)])
@@ -57,6 +58,7 @@ def direct(node: Node, conv: Conv, choice: Choice, weight_type: str) -> list[Ker
     panels = np.stack([grouped.panel(first, lanes) for first in range(0, channels, lanes)])
     weights = table(panels.reshape(len(panels), taps, slices, depth, lanes).swapaxes(1, 2), weight_type)
     output, epilogue = node.output, Epilogue(node, conv.bias)
+    aligned = conv.groups == 1 or conv.weights.shape[3] % 4 == 0
     if slices > 1:
         output = Value((batch * slices, height, width, channels), image=True)
         epilogue = Epilogue(Node(conv, [], [output]))
@@ -67,16 +69,18 @@ def direct(node: Node, conv: Conv, choice: Choice, weight_type: str) -> list[Ker
         return condition if condition is True else tir.bind(condition)
 
     def body(buffers: Buffers, block: Expr, tile: Expr, line: Expr) -> None:
-        plane, y = tir.divide(line, rows)
-        n, part = tir.divide(plane, slices)
+        plane, y = divide(line, rows, batch * slices)
+        n, part = divide(plane, slices, batch)
         x, sums = strip.start(tile), Sums(strip.pixels, lanes)
         first = tir.bind(at(source, n, 0, 0) + grouped.first_input(block * lanes) + part * depth)
         row_taps = rows_inside(conv.rows, y, rows, source.shape[1])
-        with tir.loop(*row_taps) as row_tap, tir.loop(0, columns.size) as tap:
-            corner = tir.bind(first + at(source, 0, conv.rows.position(y, row_tap), columns.position(x, tap)))
-            pixels = [(corner + p * columns.stride * pitch(source), inside(x, p, tap)) for p in range(strip.pixels)]
-            panel = tir.bind(((block * slices + part) * taps + row_tap * columns.size + tap) * (depth * lanes))
-            accumulate(sums, buffers[source], pixels, buffers[weights], panel, depth, whole_vectors=conv.groups == 1)
+        with loop(*row_taps) as row_tap, loop(0, columns.size) as tap:
+            corner = first + at(source, 0, conv.rows.position(y, row_tap), columns.position(x, tap))
+            pixels = [(p * columns.stride * pitch(source), inside(x, p, tap)) for p in range(strip.pixels)]
+            panel = ((block * slices + part) * taps + row_tap * columns.size + tap) * (depth * lanes)
+            accumulate(
+                sums, buffers[source].advanced(corner), pixels, buffers[weights].advanced(panel), depth, aligned=aligned
+            )
         epilogue.finish(buffers, plane, y, x, block * lanes, sums.owned(strip, tile))
 
     label, size = conv_label(conv), (len(panels), strip.tiles, batch * slices * rows)

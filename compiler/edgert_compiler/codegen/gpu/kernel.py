@@ -15,6 +15,7 @@ from ..common.program import Flag
 from ..common.tir import Expr, T
 from ..common.windows import taps_inside
 from .language import MATH, Buffer, all_of, global_id
+from .prelude import GROUP
 
 Buffers = Mapping[Value, Buffer]
 
@@ -49,7 +50,7 @@ class Kernel:
         dtype = "float16" if any(value.dtype == "float16" for value in self.values) else self.inputs[0].dtype
         return stem(dtype, self.label, self.tile, node.epilogue if self.output is node.output else RESULT)
 
-    def function(self) -> Any:
+    def function(self, group: Sequence[int]) -> Any:
         with IRBuilder() as builder, T.prim_func():
             buffers, receipts = {value: Buffer(value.dtype) for value in self.values}, Buffer("uint32")
             step = T.arg("step", T.int32())
@@ -60,7 +61,7 @@ class Kernel:
                 with tir.when(all_of(*(index == size - 1 for index, size in ids))):
                     T.buffer_store(receipts.elements, receipts.elements[step] + T.uint32(1), [step])
                 self.body(buffers, *(0 if size == 1 else index for index, size in ids))
-        return builder.get()
+        return builder.get().with_attr(GROUP, list(group))
 
 
 def pitch(image: Value) -> int:
@@ -71,6 +72,16 @@ def pitch(image: Value) -> int:
 def at(image: Value, n: Expr, y: Expr, x: Expr) -> Expr:
     """The offset of a pixel."""
     return ((n * image.shape[1] + y) * image.shape[2] + x) * pitch(image)
+
+
+def batch_and_row(image: Value, line: Expr) -> tuple[Expr, Expr]:
+    """Of a line among those of the whole batch."""
+    return divide(line, image.shape[1], image.shape[0])
+
+
+def divide(index: Expr, divisor: int, quotients: int) -> tuple[Expr, Expr]:
+    """Mesa takes seven bundles to divide, even by a constant."""
+    return (0, index) if quotients == 1 else tir.divide(index, divisor)
 
 
 def table(data: Array, dtype: str = "float32") -> Value:

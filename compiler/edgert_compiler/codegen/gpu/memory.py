@@ -1,5 +1,7 @@
 """Places tensors on the device. Each starts a buffer of its own, as drivers differ on overlapping sub-buffers."""
 
+from edgert.errors import Error
+
 from ...graph.nodes import Value
 from ...schedule.arena import ALIGNMENT, lifetimes
 from ...sizes import round_up
@@ -9,7 +11,10 @@ from .kernel import at
 
 
 def _size(value: Value) -> int:
-    return checked_size(value, at(value, value.shape[0], 0, 0) if value.image else value.size)
+    size = checked_size(value, at(value, value.shape[0], 0, 0) if value.image else value.size)
+    if size >= 2**31:  # kernels count bytes in 32 bits
+        raise Error(f"A tensor of shape {value.shape} is past OpenCL's limit of 2 GiB. Compile with --opencl none.")
+    return size
 
 
 class DeviceMemory:

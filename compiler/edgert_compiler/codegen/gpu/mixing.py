@@ -5,8 +5,8 @@ import numpy as np
 from ...graph.nodes import Node, Reduce
 from ..common import tir
 from ..common.tir import Expr
-from .kernel import Buffers, Epilogue, Kernel, at, pitch
-from .language import MATH, multiply_add
+from .kernel import Buffers, Epilogue, Kernel, at, batch_and_row, pitch
+from .language import MATH, loop, multiply_add
 
 
 def reducing(node: Node, reduce: Reduce) -> Kernel:
@@ -14,9 +14,9 @@ def reducing(node: Node, reduce: Reduce) -> Kernel:
     batch, height, width, depth = source.shape
 
     def body(buffers: Buffers, _: Expr, x: Expr, line: Expr) -> None:
-        (n, y), total = tir.divide(line, height), tir.Registers(1, "float32")
+        (n, y), total = batch_and_row(output, line), tir.Registers(1, "float32")
         total[0], first = tir.splat(-np.inf if reduce.maximum else 0, 1), tir.bind(at(source, n, y, x))
-        with tir.loop(0, depth) as channel:
+        with loop(0, depth) as channel:
             total[0] = (MATH.maximum if reduce.maximum else MATH.add)(buffers[source].load(first + channel), total[0])
         epilogue.finish(buffers, n, y, x, 0, [(tir.splat(total[0], 4), True)])
 
@@ -28,9 +28,9 @@ def multiplying(node: Node) -> Kernel:
     batch, height, width, depth = left.shape
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        (n, y), total = tir.divide(line, height), tir.Registers(1, "float32x4")
+        (n, y), total = batch_and_row(output, line), tir.Registers(1, "float32x4")
         total[0], pixel, matrix = tir.splat(0, 4), tir.bind(at(left, n, y, x)), tir.bind(at(right, n, y, 0) + block * 4)
-        with tir.loop(0, depth) as channel:
+        with loop(0, depth) as channel:
             factor = tir.splat(buffers[left].load(pixel + channel), 4)
             total[0] = multiply_add(factor, buffers[right].load(matrix + channel * pitch(right), 4), total[0])
         epilogue.finish(buffers, n, y, x, block * 4, [(total[0], True)])

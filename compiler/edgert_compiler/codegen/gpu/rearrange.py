@@ -7,7 +7,7 @@ import numpy as np
 from ...graph.nodes import Node, Resample, Samples, Shuffle
 from ..common import tir
 from ..common.tir import Expr
-from .kernel import Buffers, Epilogue, Kernel, Sums, at, pitch, table, within
+from .kernel import Buffers, Epilogue, Kernel, Sums, at, batch_and_row, pitch, table, within
 from .language import multiply_add, vector_of
 
 _Picks = list[tuple[int, int]]
@@ -32,7 +32,7 @@ def shuffling(node: Node, shuffle: Shuffle) -> Kernel:
     blocks = pitch(output) // 4
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        (n, y), picked = tir.divide(line, height), Sums(1, 4)
+        (n, y), picked = batch_and_row(output, line), Sums(1, 4)
         for run, picks, stride in _runs(shuffle.picks):
             with tir.when(within(block - run.start, -run.start, blocks - 1 - run.start, len(run))):
                 images = [(node.sources[source], channel) for source, channel in picks]
@@ -40,7 +40,7 @@ def shuffling(node: Node, shuffle: Shuffle) -> Kernel:
                     (buffers[image], at(image, n, y, x) + (block - run.start) * stride + c) for image, c in images
                 ]
                 if picks == [(picks[0][0], picks[0][1] + number) for number in range(4)]:
-                    picked[0] = places[0][0].read(places[0][1], 4)
+                    picked[0] = places[0][0].read(places[0][1], 4, aligned=picks[0][1] % 4 == stride % 4 == 0)
                 else:
                     picked[0] = vector_of([buffer.read(offset) for buffer, offset in places])
         epilogue.finish(buffers, n, y, x, block * 4, [(picked[0], True)])
@@ -64,13 +64,14 @@ def resampling(node: Node, resample: Resample) -> Kernel:
         return neighbours * stride + (0 if samples.channel is None else samples.channel[:, None])
 
     offsets = table(np.concatenate([offsets_of(*axis) for axis in axes]), "int32")
+    aligned = not np.any(np.asarray(offsets.data) % 4)
 
     def body(buffers: Buffers, block: Expr, x: Expr, line: Expr) -> None:
-        n, y = tir.divide(line, height)
+        n, y = batch_and_row(output, line)
 
         def load(offset: Expr) -> Expr:
             if not ragged:
-                return buffers[source].load(offset + block * 4, 4)
+                return buffers[source].load(offset + block * 4, 4, aligned=aligned)
             return vector_of(
                 [buffers[source].read(offset + tir.minimum(block * 4 + c, channels - 1)) for c in range(4)]
             )

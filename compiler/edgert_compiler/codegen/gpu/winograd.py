@@ -14,8 +14,8 @@ from ..common import tir
 from ..common.tir import Expr
 from ..common.winograd import matrices, transform
 from .conv import accumulate
-from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, padded, pitch, table, within
-from .language import Buffer, all_of, multiply_add
+from .kernel import Buffers, Choice, Epilogue, Kernel, Strip, Sums, at, divide, padded, pitch, table, within
+from .language import Buffer, loop, multiply_add
 
 SIDES = (2, 4)
 
@@ -31,11 +31,14 @@ def _transformed_row(
     """One row of `matrix @ tile @ matrix.T`."""
     span = matrix.shape[1]
     sums = Sums(span, 4)
-    with tir.loop(0, span) as line:
+    with loop(0, span) as line:
         factor = coefficients.load(row * span + line)
-        with tir.when(all_of(factor != tir.splat(0, 1), exists(line))):
-            for column in range(span):
-                sums[column] = multiply_add(load(line, column), tir.splat(factor, 4), sums[column])
+        # Six loads at once would spill. Two spellings of one test keep Mesa from joining the two halves.
+        with tir.when(exists(line)):
+            for first, test in ((0, factor), (span // 2, factor * factor)):
+                with tir.when(test != tir.splat(0, 1)):
+                    for column in range(first, first + span // 2):
+                        sums[column] = multiply_add(load(line, column), tir.splat(factor, 4), sums[column])
     return transform(matrix, [tir.bind(sums[column]) for column in range(span)], "float32x4", multiply_add)
 
 
@@ -56,7 +59,7 @@ class Winograd:
 
     def _corner(self, tile: Expr) -> tuple[Expr, Expr, Expr]:
         line, column = tir.divide(tile, self._across)
-        n, row = tir.divide(line, self._down)
+        n, row = divide(line, self._down, self._node.output.shape[0])
         return n, tir.bind(row * self._side), tir.bind(column * self._side)
 
     def _transform_input(self) -> Kernel:
@@ -93,9 +96,9 @@ class Winograd:
 
         def body(buffers: Buffers, block: Expr, tile: Expr, point: Expr) -> None:
             x, sums = strip.start(tile), Sums(strip.pixels, lanes)
-            first, panel = tir.bind(at(inputs, 0, point, x)), tir.bind((point * blocks + block) * (depth * lanes))
-            pixels = [(first + pixel * pitch(inputs), True) for pixel in range(strip.pixels)]
-            accumulate(sums, buffers[inputs], pixels, buffers[weights], panel, depth, whole_vectors=True)
+            first = buffers[inputs].advanced(at(inputs, 0, point, x))
+            panel = buffers[weights].advanced((point * blocks + block) * (depth * lanes))
+            accumulate(sums, first, [(pixel * pitch(inputs), True) for pixel in range(strip.pixels)], panel, depth)
             epilogue.finish(buffers, 0, point, x, block * lanes, sums.owned(strip, tile))
 
         size, multiply_adds = (blocks, strip.tiles, points), self._node.output.size * conv.weights[0].size
