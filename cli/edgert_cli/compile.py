@@ -63,6 +63,10 @@ def add_bundle_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_bundle_arguments(parser)
     parser.add_argument("--tuning", metavar="FILE", help="from `edgert tune`")
+    parser.add_argument("--sample", metavar="PICTURE", help="to check the result on (default: a drawn one)")
+    parser.add_argument(
+        "--max-count", type=int, metavar="N", help="of rows that the model sets no limit to (default: 1000)"
+    )
     add_source_arguments(parser)
     add_usage_arguments(parser)
 
@@ -107,6 +111,7 @@ def run(args: argparse.Namespace) -> int:
     usage = {name: getattr(args, name) for name in ("task", "labels", *PIXEL_OPTIONS)}
     options |= {"opencl": args.opencl, "precision": args.precision}
     options |= {"calibrate": args.calibrate, "min_cosine": args.min_cosine}
+    options |= {"sample_picture": args.sample} | ({} if args.max_count is None else {"max_count": args.max_count})
     options["tuning"] = tuning = Tuning(args.tuning) if args.tuning else None
     notices: list[str] = []
     options["notice"] = notices.append

@@ -9,6 +9,7 @@ from pathlib import Path
 from edgert.errors import Error
 from edgert.manifest import Description
 
+from .bounded.builder import DEFAULT_MAX_COUNT
 from .bundle.writer import write_bundle
 from .checking.comparing import check_head, first_differing_layer, judge, loaded, loaded_probe
 from .checking.embedders import with_yardstick
@@ -55,6 +56,8 @@ def compile_model(
     precision: str = "fp32",
     calibrate: FilePath | None = None,
     min_cosine: float | None = None,
+    max_count: int = DEFAULT_MAX_COUNT,
+    sample_picture: FilePath | None = None,
     tuning: Tuning | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     notice: Callable[[str], None] = lambda line: None,
@@ -70,11 +73,17 @@ def compile_model(
 
     progress(f"Reading {source.name if isinstance(source, Source) else source}")
     opened = source if isinstance(source, Source) else open_source(source, shapes=shapes, epoch=epoch, weights=weights)
+    opened = opened.bounded_by(max_count)
     model = opened.cut(outputs)
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(Path(labels), possible_class_counts(model.outputs))
     usage = replace(usage, labels=labels)
     integers = precision == "int8" or is_quantised(model)
+    if model.counted and (integers or precision != "fp32"):
+        raise Error(
+            "A model whose outputs' sizes depend on the data compiles only as fp32, from a float source. "
+            "For int8 or fp16, cut it before its suppression with --cut NAME."
+        )
     chosen, host = choose_targets(names, integers), host_target(integers)
     if tuning:
         tuning.require_target([target.name for target in chosen])
@@ -82,7 +91,7 @@ def compile_model(
     preprocessing = choose_preprocessing(model, task, usage)
     class_names = choose_labels(model, task, usage)
     progress(f"Running the source in {model.oracle.name}")
-    samples, other = make_samples(model, preprocessing)
+    samples, other = make_samples(model, preprocessing, Path(sample_picture) if sample_picture else None)
     standard = standard_for(model, samples)
     head = choose_head(model, task, preprocessing, class_names, samples[0])
     description = describe(opened.name, model, head, preprocessing, class_names)

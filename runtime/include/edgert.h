@@ -56,7 +56,9 @@ typedef struct edgert_tensor {
     uint32_t rank;
     const uint32_t *shape;
     size_t size;        /* in bytes */
-    const void *sample; /* the first sample's input or expected output; NULL without keep_sample */
+    const void *sample; /* the first sample's input or expected output; NULL without keep_sample, or if counted */
+    /* A bit for each axis of an output whose size depends on the data. `shape` and `size` then give the bound. */
+    uint32_t counted;
 } edgert_tensor;
 
 typedef struct edgert_step {
@@ -189,6 +191,12 @@ EDGERT_API edgert_status edgert_run(edgert_model *model, const void *const *inpu
 /* Runs from pixel_height x pixel_width x 3 bytes of RGB. The bundle applies its own colour order, mean and std. */
 EDGERT_API edgert_status edgert_run_pixels(edgert_model *model, const void *rgb, void *const *outputs,
                                            edgert_error *error);
+
+/* For a model with counted outputs. Runs from `inputs` or from `rgb`; the other is NULL. `shapes` receives the true
+ * shape of each output, in EDGERT_MAX_RANK sizes. An output is dense at that shape, and the rest of its array is not
+ * touched. edgert_run and edgert_run_pixels write the same arrays, but cannot say how much of them. */
+EDGERT_API edgert_status edgert_run_counted(edgert_model *model, const void *const *inputs, const void *rgb,
+                                            void *const *outputs, uint32_t *shapes, edgert_error *error);
 
 /* The next three go from a frame to the answer on the model's threads, and allocate nothing. Each needs a bundle that
  * was compiled for that task. */

@@ -53,7 +53,7 @@ typedef struct plan_header {
     uint32_t input_count, output_count, step_count, argument_count, strings_size;
     /* A header of format 1 ends here. */
     uint32_t task; /* the number of an index entry; 0 if the model takes only tensors */
-    uint32_t answer_count, entry_count, sample_count, scale_count, fault_count;
+    uint32_t answer_count, entry_count, sample_count, scale_count, fault_count, count_count;
 } plan_header;
 
 #define FORMAT1_HEADER_SIZE offsetof(plan_header, task)
@@ -121,6 +121,11 @@ typedef struct plan_sample {
 typedef struct plan_columns {
     uint32_t first_scale, columns, run;
 } plan_columns;
+
+/* A run leaves the true size of an output's axis in the arena, as a uint32_t. The tensor's shape has its bound. */
+typedef struct plan_count {
+    uint32_t output, axis, position;
+} plan_count;
 
 /* The member `task` is this record, and then the labels, each ending in a zero byte. */
 typedef struct task_record {

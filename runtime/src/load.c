@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "choice.h"
+#include "counts.h"
 #include "error.h"
 #include "opencl_backend.h"
 #include "preference.h"
@@ -38,6 +39,8 @@ static void describe(edgert_model *model) {
             .size = (size_t)edgert_tensor_size(layout, tensor),
         };
     }
+    for (const plan_count *count = layout->counts; count < layout->counts + header->count_count; count++)
+        model->tensors[header->input_count + count->output].counted |= 1u << count->axis;
     for (uint32_t number = 0; number < layout->run.step_count; number++) {
         const plan_step *step = &layout->steps[number];
         model->step_infos[number] = (edgert_step){
@@ -105,7 +108,7 @@ static edgert_status build(edgert_model *model, bundle *source, const edgert_opt
         TRY(edgert_samples_read(model, source, options->keep_sample, error));
     TRY(edgert_bundle_verify_rest(source, error));
 
-    TRY(edgert_pages_allocate(&model->arena, header->arena_size, "the arena", error));
+    TRY(pages_for(&model->layout)(&model->arena, header->arena_size, "the arena", error));
     bind_arguments(model);
     TRY(start_backend(&model->cpu, &edgert_cpu_backend, model, source, options, error));
     if (device == EDGERT_DEVICE_OPENCL)

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <string.h>
 
+#include "counts.h"
 #include "error.h"
 
 bool edgert_is_plan(const index_entry *member) {
@@ -49,11 +50,13 @@ static edgert_status find_tables(plan *result, uint32_t version, edgert_error *e
     result->columns = next_table(result, &at, version == 1 ? 0 : results, sizeof(plan_columns));
     result->scales = next_table(result, &at, header->scale_count, sizeof(float));
     result->faults = next_table(result, &at, header->fault_count, sizeof(uint32_t));
+    result->counts = next_table(result, &at, header->count_count, sizeof(plan_count));
     result->strings = next_table(result, &at, header->strings_size, 1);
     if (at != result->storage.size) return edgert_damaged(error, "a plan's tables do not add up to its size");
     TRY(within_limit(header->input_count + results, MAX_TENSORS, "inputs and outputs", error));
     TRY(within_limit(header->step_count, MAX_STEPS, "steps", error));
     TRY(within_limit(header->sample_count, MAX_SAMPLES, "samples", error));
+    TRY(within_limit(header->count_count, MAX_TENSORS, "counted axes", error));
     if (header->strings_size == 0 || result->strings[header->strings_size - 1] != '\0')
         return edgert_damaged(error, "a plan's last string has no end");
     if (version == 1) {
@@ -87,6 +90,11 @@ static edgert_status check_header(const plan *owner, const bundle *source, edger
         return edgert_damaged(error, "a plan has no output or no sample");
     for (uint32_t number = 0; number < header->fault_count; number++)
         if (!is_string(owner, owner->faults[number])) return edgert_damaged(error, "a fault has no message");
+    for (const plan_count *count = owner->counts; count < owner->counts + header->count_count; count++)
+        if (count->output >= header->output_count ||
+            count->axis >= owner->tensors[header->input_count + count->output].rank ||
+            !fits(count->position, sizeof(uint32_t), header->arena_size))
+            return edgert_damaged(error, "a count has no axis or no place");
     TRY(within_limit(header->arena_size, MAX_ARENA_SIZE, "bytes of arena", error));
     TRY(within_limit(header->scratch_size, MAX_SCRATCH_SIZE, "bytes of scratch", error));
     TRY(within_limit(header->pixel_height, MAX_PIXEL_SIDE, "rows of pixels", error));
@@ -105,7 +113,7 @@ static edgert_status check_tensors(const plan *owner, uint64_t *sample_size, edg
         if (tensor->sample_offset == FROM_PIXELS && number == 0 && owner->header.input_count == 1) continue;
         if (tensor->sample_offset < *sample_size || tensor->sample_offset % ALIGNMENT != 0)
             return edgert_damaged(error, "tensor %u has no place of its own in the sample", number);
-        *sample_size = tensor->sample_offset + size;
+        *sample_size = tensor->sample_offset + edgert_sampled_size(owner, number);
     }
     return EDGERT_OK;
 }

@@ -15,6 +15,7 @@ typedef struct plan {
     const plan_columns *columns; /* for each output and answer; NULL in format 1 */
     const float *scales;
     const uint32_t *faults; /* strings */
+    const plan_count *counts;
     const char *strings;
     plan_entry run, task; /* the entry points of those names; a task that is absent has no outputs */
 } plan;

@@ -1,6 +1,7 @@
 /* One inference: point the plan at the caller's arrays, and run its steps. */
 #include "run.h"
 
+#include "counts.h"
 #include "error.h"
 
 static edgert_status check_arrays(const edgert_model *model, const void *const *arrays, uint32_t first, uint32_t count,
@@ -43,11 +44,23 @@ edgert_status edgert_run_steps(edgert_model *model, const request *call, uint32_
     return edgert_fail(error, EDGERT_BAD_ARGUMENT, "%s", layout->strings + layout->faults[fault]);
 }
 
+edgert_status edgert_run_entry(edgert_model *model, plan_entry entry, const request *call, edgert_error *error) {
+    TRY(edgert_run_steps(model, call, entry.first_step, entry.first_step + entry.step_count, error));
+    TRY(edgert_check_counts(model, error));
+    for (uint32_t output = 0; call->shapes && output < model->info.output_count; output++)
+        edgert_true_shape(model, output, call->shapes + output * EDGERT_MAX_RANK);
+    return EDGERT_OK;
+}
+
 static edgert_status execute(edgert_model *model, const request *call, edgert_error *error) {
     const edgert_info *info = &model->info;
+    if (call->pixels && info->pixel_width == 0)
+        return edgert_fail(error, EDGERT_BAD_ARGUMENT,
+                           "This bundle has no preprocessing, so it takes no pictures. Compile it with `--task`, "
+                           "`--mean` and `--std`, or pass it tensors.");
     if (!call->pixels) TRY(check_arrays(model, call->inputs, 0, info->input_count, error));
     TRY(check_arrays(model, (const void *const *)call->outputs, info->input_count, info->output_count, error));
-    return run_entry(model, model->layout.run, call, error);
+    return edgert_run_entry(model, model->layout.run, call, error);
 }
 
 static edgert_status serve(edgert_model *model, request call, edgert_error *error) {
@@ -64,11 +77,14 @@ edgert_status edgert_run(edgert_model *model, const void *const *inputs, void *c
 
 edgert_status edgert_run_pixels(edgert_model *model, const void *rgb, void *const *outputs, edgert_error *error) {
     if (!rgb) return edgert_fail(error, EDGERT_BAD_ARGUMENT, "`rgb` must not be NULL.");
-    if (model && model->info.pixel_width == 0)
-        return edgert_fail(error, EDGERT_BAD_ARGUMENT,
-                           "This bundle has no preprocessing, so it takes no pictures. Compile it with `--task`, "
-                           "`--mean` and `--std`, or pass it tensors.");
     return serve(model, (request){.pixels = rgb, .outputs = outputs}, error);
+}
+
+edgert_status edgert_run_counted(edgert_model *model, const void *const *inputs, const void *rgb, void *const *outputs,
+                                 uint32_t *shapes, edgert_error *error) {
+    if (!shapes || (inputs && rgb))
+        return edgert_fail(error, EDGERT_BAD_ARGUMENT, "Give `shapes`, and only one of `inputs` and `rgb`.");
+    return serve(model, (request){.inputs = inputs, .pixels = rgb, .outputs = outputs, .shapes = shapes}, error);
 }
 
 edgert_status edgert_profile(edgert_model *model, const void *const *inputs, void *const *outputs,

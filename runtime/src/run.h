@@ -8,12 +8,11 @@ typedef struct request {
     const void *pixels;        /* or these */
     void *const *outputs;      /* as many as the entry point writes */
     uint64_t *nanoseconds;
+    uint32_t *shapes; /* unless NULL, it receives the outputs' true shapes */
 } request;
 
 /* Runs the steps from `first` up to `end`. The caller has checked the arrays, and has the model to itself. */
 edgert_status edgert_run_steps(edgert_model *model, const request *call, uint32_t first, uint32_t end,
                                edgert_error *error);
 
-static inline edgert_status run_entry(edgert_model *model, plan_entry entry, const request *call, edgert_error *error) {
-    return edgert_run_steps(model, call, entry.first_step, entry.first_step + entry.step_count, error);
-}
+edgert_status edgert_run_entry(edgert_model *model, plan_entry entry, const request *call, edgert_error *error);

@@ -2,8 +2,9 @@
 
 #include <string.h>
 
+#include "counts.h"
 #include "error.h"
-#include "run.h"
+#include "matching.h"
 
 double edgert_gap(double expected, double actual) {
     if (actual == expected || (isnan(actual) && isnan(expected))) return 0;
@@ -60,6 +61,7 @@ edgert_status edgert_samples_read(edgert_model *model, bundle *source, bool keep
     }
     for (uint32_t number = 0; keep && number < tensor_count(layout); number++) {
         edgert_tensor *tensor = &model->tensors[number];
+        if (tensor->counted) continue;
         if (layout->tensors[number].sample_offset != FROM_PIXELS) {
             tensor->sample = expected_value(model, 0, number);
             continue;
@@ -118,7 +120,9 @@ static edgert_status judge(const edgert_model *model, uint32_t sample, const req
         format1_scales[floats] = format1_scale(model, floats);
     const char *name = "";
     for (uint32_t output = 0; output < output_count; output++) {
-        double difference = difference_of(model, sample, output, call->outputs[output], format1_scales);
+        double difference = info->outputs[output].counted
+                                ? edgert_set_difference(model, model->samples[sample].bytes, call, output)
+                                : difference_of(model, sample, output, call->outputs[output], format1_scales);
         if (difference > largest) name = info->outputs[output].name;
         largest = larger(largest, difference);
     }
@@ -148,7 +152,7 @@ static edgert_status check_sample(edgert_model *model, uint32_t sample, bool fro
     for (uint32_t number = 0; number < entry.output_count; number++) size += aligned(info->outputs[number].size);
     if (size > SIZE_MAX / 2) return edgert_out_of_memory(error, "the sample's outputs", SIZE_MAX);
     pages buffer;
-    TRY(edgert_pages_allocate(&buffer, (size_t)size, "the sample's outputs", error));
+    TRY(pages_for(layout)(&buffer, (size_t)size, "the sample's outputs", error));
 
     const void **inputs = (void *)buffer.bytes;
     void **results = (void **)buffer.bytes + info->input_count;
@@ -159,14 +163,14 @@ static edgert_status check_sample(edgert_model *model, uint32_t sample, bool fro
         inputs[number] = makes_input ? source : expected_value(model, sample, number);
     /* All ones is NaN, so an output that no kernel writes cannot pass for a right one. */
     for (uint32_t number = 0; number < entry.output_count; next += aligned(info->outputs[number++].size))
-        results[number] = memset(next, 0xFF, info->outputs[number].size);
+        results[number] = memset(next, 0xFF, info->outputs[number].counted ? 0 : info->outputs[number].size);
 
     request call = {.inputs = from_pixels ? NULL : inputs, .pixels = from_pixels ? source : NULL, .outputs = results};
     edgert_gate_enter(&model->entrance);
     model->threshold = -INFINITY; /* a detector then decodes every box, so that none can hide near the threshold */
-    edgert_status status = run_entry(model, entry, &call, error);
-    edgert_gate_leave(&model->entrance);
+    edgert_status status = edgert_run_entry(model, entry, &call, error);
     if (status == EDGERT_OK) status = judge(model, sample, &call, entry.output_count, worst, error);
+    edgert_gate_leave(&model->entrance); /* only now, because the counts are in the arena */
     edgert_pages_free(&buffer);
     return status;
 }

@@ -165,7 +165,7 @@ edgert_status edgert_task_begin(edgert_model *model, edgert_task_kind kind, cons
 
 edgert_status edgert_task_run(edgert_model *model, edgert_error *error) {
     request call = {.pixels = model->pixels, .outputs = model->task_outputs};
-    TRY(run_entry(model, model->head ? model->layout.run : model->layout.task, &call, error));
+    TRY(edgert_run_entry(model, model->head ? model->layout.run : model->layout.task, &call, error));
     if (!model->head ||
         model->head((const void *const *)call.outputs, model->threshold, answer(model, 0), answer(model, 1)))
         return EDGERT_OK;

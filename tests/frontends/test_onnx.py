@@ -221,21 +221,3 @@ def test_one_message_lists_every_unsupported_node(load):
     }"""
     with pytest.raises(edgert.Error, match="\n  Det: first, last\n  private.Magic: mine\n"):
         load(parse(text, w=noise(2, 2)))
-
-
-def test_shapes_that_depend_on_the_data_name_the_outputs_to_cut_at(load):
-    text = """g (float[1,3,8,10] x) => (masks) {
-        trunk = Conv(x, filters)
-        logits = Conv(trunk, head)
-        scores = Sigmoid(logits)
-        deltas = Conv(trunk, head)
-        boxes = Reshape(deltas, rows)
-        ranked = Reshape(scores, columns)
-        kept = NonMaxSuppression(boxes, ranked)
-        masks = Gather(trunk, kept)
-    }"""
-    model = parse(text, filters=FILTERS, head=noise(4, 4, 1, 1), rows=[1, -1, 4], columns=[1, 4, -1])
-    with pytest.raises(edgert.Error, match="NonMaxSuppression.*depend on the data.*: --cut scores --cut deltas$"):
-        load(model)
-    cut = load(model, outputs=["scores", "deltas"])
-    assert_agree(run_imported(cut, [X]), cut.oracle.run([X]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgert_compiler.bundle import writer
 from edgert_compiler.bundle.writer import write_archive, write_bundle
-from edgert_compiler.codegen.common.program import Argument, DeviceCode, Flag, Kind, Space, Step, StepImage
+from edgert_compiler.codegen.common.program import Argument, Count, DeviceCode, Flag, Kind, Space, Step, StepImage
 from edgert_compiler.tasks.detectors import FAMILIES
 from edgert_compiler.tasks.expectation import expect
 from edgert_compiler.tasks.heads import BoxHead, Field, Level, Source, VectorHead
@@ -56,6 +56,13 @@ def _write_task_seed(path, task):
     return path
 
 
+def _write_counted_seed(path):
+    program = replace(blur_program(depth=1), counts=(Count(0, 0, 0), Count(0, 1, 64)))
+    rows = np.ones([2] * len(toys.SHAPE))
+    write_bundle(path, DESCRIPTION, [program], expect([Sample([np.ones(toys.SHAPE)], [rows])]))
+    return path
+
+
 def bundle_fuzzer(folder):
     """The command that fuzzes the tar, index, plan and task readers. Findings are written to `folder`."""
     corpus = folder / "corpus"
@@ -66,6 +73,7 @@ def bundle_fuzzer(folder):
         toys.write_blur(corpus / "blur", targets=("host", "rpi3-32"), depth=1),
         _write_gpu_seed(corpus / "gpu"),
     ]
+    seeds.append(_write_counted_seed(corpus / "counted"))
     seeds += [_write_task_seed(corpus / task, task) for task in ("classify", "embed", "yunet")]
     seeds.append(shutil.copyfile(FORMATS / "v1.bundle", corpus / "format1"))
     for seed in seeds:  # mutations are wasted on code and text, which no reader looks into

@@ -82,7 +82,7 @@ static void check(edgert_model *model, bool from_pixels, bool at_end) {
     for (uint32_t at = 0; at < info->input_count; at++) inputs[at] = info->inputs[at].sample;
     for (uint32_t at = 0; at < entry.output_count; at++) outputs[at] = malloc(info->outputs[at].size);
     request call = {from_pixels ? NULL : inputs, from_pixels ? pixels : NULL, outputs, NULL};
-    assert(run_entry(model, entry, &call, NULL) == EDGERT_OK);
+    assert(edgert_run_entry(model, entry, &call, NULL) == EDGERT_OK);
     for (uint32_t at = 0; at < entry.output_count; at++) {
         expected[at] = memcpy(malloc(info->outputs[at].size), outputs[at], info->outputs[at].size);
         memset(outputs[at], FILLER, info->outputs[at].size);

@@ -68,6 +68,12 @@ class Executor:
         info = lib.edgert_describe(handle)
         self.inputs = _tensors(info.inputs, info.input_count)
         self.outputs = _tensors(info.outputs, info.output_count)
+        # For each output, the axes whose sizes depend on the data. Its `shape` has their bounds.
+        self.counted_axes = tuple(
+            tuple(axis for axis in range(tensor.rank) if tensor.counted >> axis & 1)
+            for tensor in info.outputs[0 : info.output_count]
+        )
+        self._has_counts = any(self.counted_axes)
         self.target = text(info.target)
         self.device = text(info.device)
         self.device_reason = text(info.device_reason)
@@ -87,13 +93,15 @@ class Executor:
 
     def run(self, /, *arrays: Any, **named: Any) -> list[np.ndarray]:
         """Takes the inputs by position, by name or in a dictionary, in the source's layout. Returns new arrays."""
-        return self._infer(lib.edgert_run, self._input_buffers(arrays, named))
+        inputs = self._input_buffers(arrays, named)
+        return self._infer_counted(inputs, ffi.NULL) if self._has_counts else self._infer(lib.edgert_run, inputs)
 
     def run_pixels(self, rgb: Any) -> list[np.ndarray]:
         """Runs from height x width x 3 bytes of RGB, of the model's own size. The bundle normalises them."""
         if self._pixels is None:
             raise Error("This bundle takes no pictures. Compile it with --task, --mean and --std, or call `run`.")
-        return self._infer(lib.edgert_run_pixels, _buffer(rgb, self._pixels, self._pixels.shape, _BYTE))
+        pixels = _buffer(rgb, self._pixels, self._pixels.shape, _BYTE)
+        return self._infer_counted(ffi.NULL, pixels) if self._has_counts else self._infer(lib.edgert_run_pixels, pixels)
 
     def profile(self, /, *arrays: Any, runs: int = 20, **named: Any) -> list[StepTime]:
         """Each step's median time over `runs` runs of these inputs, or of zeros."""
@@ -143,6 +151,16 @@ class Executor:
     def _infer(self, function: Any, source: Any, *more: Any) -> list[np.ndarray]:
         outputs = [np.empty(shape, dtype) for shape, dtype in self._output_forms]
         call(function, self._live_handle(), source, list(map(_from_buffer, outputs)), *more)
+        return outputs
+
+    def _infer_counted(self, inputs: Any, pixels: Any) -> list[np.ndarray]:
+        shapes = np.empty((len(self.outputs), lib.EDGERT_MAX_RANK), np.uint32)
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_forms]
+        arrays = list(map(_from_buffer, outputs))
+        call(lib.edgert_run_counted, self._live_handle(), inputs, pixels, arrays, _from_buffer("uint32_t[]", shapes))
+        del arrays
+        for output, shape in zip(outputs, shapes.tolist()):
+            output.resize(shape[: output.ndim], refcheck=False)  # in place, which gives back the unused memory
         return outputs
 
 

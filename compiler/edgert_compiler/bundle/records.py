@@ -1,6 +1,7 @@
 """Packs plans, samples and the task. docs/bundle-format.md specifies them, and runtime/src/format.h reads them."""
 
 import io
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -21,9 +22,10 @@ from ..tasks.sample import Sample
 
 MAX_RANK = lib.EDGERT_MAX_RANK
 _FROM_PIXELS = 2**32 - 1
+_SAMPLE_ROWS, _SAMPLE_VALUES, _SCATTER = 128, 1024, 2654435761
 _MADE_FROM_PIXELS = ("float32", "uint8", "int8")
 
-_HEADER = struct.Struct("<13If11I")
+_HEADER = struct.Struct("<13If12I")
 _TENSOR = struct.Struct(f"<4I{MAX_RANK}I")
 _STEP = struct.Struct("<7IQ13I")
 _TASK = struct.Struct("<7d4I2f6I")
@@ -64,7 +66,9 @@ def pack_task(description: Description, head: Head | None) -> bytes | None:
     return record + b"".join(label.encode() + b"\0" for label in labels)
 
 
-def pack_sample(tensors: Sequence[Tensor], sample: Sample) -> PackedSample:
+def pack_sample(program: Program, sample: Sample) -> PackedSample:
+    tensors = tensors_of(program)
+    row_axes = {len(program.inputs) + count.output: count.axis for count in reversed(program.counts)}
     content, offsets = io.BytesIO(), list[int]()
 
     def add(data: bytes) -> int:
@@ -76,6 +80,9 @@ def pack_sample(tensors: Sequence[Tensor], sample: Sample) -> PackedSample:
     for tensor, array in zip(tensors, (*sample.inputs, *sample.outputs), strict=True):
         if len(tensor.shape) > MAX_RANK:
             raise Error(f"{tensor.name!r} has {len(tensor.shape)} axes, and a bundle allows {MAX_RANK}. Reshape it.")
+        if len(offsets) in row_axes:
+            offsets.append(add(_excerpt(tensor, np.asarray(array, tensor.dtype), row_axes[len(offsets)])))
+            continue
         if np.shape(array) != tuple(tensor.shape):
             raise Error(f"The sample for {tensor.name!r} has shape {np.shape(array)}, not {tensor.shape}.")
         left_out = not offsets and sample.pixels is not None and tensor.dtype in _MADE_FROM_PIXELS
@@ -84,6 +91,18 @@ def pack_sample(tensors: Sequence[Tensor], sample: Sample) -> PackedSample:
     pixels = b"" if sample.pixels is None else _period(sample.pixels)
     place = (add(pixels), len(pixels)) if pixels else (0, 0)
     return PackedSample(content.getvalue(), offsets, place)
+
+
+def _excerpt(tensor: Tensor, array: np.ndarray, axis: int) -> bytes:
+    """What a sample keeps of a counted output. runtime/src/matching.c picks the same values."""
+    shape, bound = array.shape if array.ndim == len(tensor.shape) else (0,) * len(tensor.shape), tensor.shape[axis]
+    rows = np.moveaxis(array.reshape(shape), axis, 0)[:_SAMPLE_ROWS]
+    size = math.prod(rows.shape[1:])
+    picks = np.arange(size) if size <= _SAMPLE_VALUES else np.arange(_SAMPLE_VALUES) * _SCATTER % size
+    room = min(bound, _SAMPLE_ROWS) * min(math.prod(tensor.shape) // bound, _SAMPLE_VALUES) * array.itemsize
+    return _words([*shape, *[0] * (MAX_RANK - len(shape))]) + rows.reshape(len(rows), size)[:, picks].tobytes().ljust(
+        room, b"\0"
+    )
 
 
 def _period(pixels: np.ndarray) -> bytes:
@@ -139,10 +158,11 @@ def _pack_plan(program: Program, members: Members, samples: Sequence[PackedSampl
         *map(len, (program.inputs, program.outputs, steps, arguments, string.table)),
         members.task,
         len(results) - len(program.outputs),
-        *(len(entries), len(places), len(scales), len(faults)),
+        *(len(entries), len(places), len(scales), len(faults), len(program.counts)),
     )
     tables = _words(*arguments, *entries, *places, *columns), np.array(scales, "<f4").tobytes(), _words(faults)
-    return b"".join((header, *tensors, *steps, *tables, string.table))
+    counts = _words(*map(astuple, program.counts))
+    return b"".join((header, *tensors, *steps, *tables, counts, string.table))
 
 
 class _Strings:

@@ -18,7 +18,7 @@ from edgert.manifest import Description
 
 from ..codegen.common.program import DeviceCode, Kind, Program, Step
 from ..tasks.expectation import Expectation
-from .records import Members, pack_plan, pack_sample, pack_task, tensors_of
+from .records import Members, pack_plan, pack_sample, pack_task
 
 FORMAT_VERSION = 2
 MAGIC = b"edgert\r\n"
@@ -34,7 +34,7 @@ def write_bundle(
     first, members, targets = programs[0], _Members(), []
     task = pack_task(description, first.head) if first.pixels else None
     task_number = members.add("task", task) if task else 0
-    common_samples = [pack_sample(tensors_of(first), sample) for sample in expectation.samples]
+    common_samples = [pack_sample(first, sample) for sample in expectation.samples]
     for number, sample in enumerate(common_samples, 1):
         members.add(f"sample{number}", sample.content)
     for program in programs:
@@ -44,7 +44,7 @@ def write_bundle(
         weights = members.add(f"{folder}/weights", program.weights)
         source = members.add(f"{folder}/kernels.cl", device.source.encode()) if device else 0
         device_weights = members.add(f"{folder}/device_weights", device.weights) if device else 0
-        samples = [pack_sample(tensors_of(first), sample) for sample in own.samples] if own else common_samples
+        samples = [pack_sample(first, sample) for sample in own.samples] if own else common_samples
         numbers = [members.add(f"{folder}/sample{n}", sample.content) for n, sample in enumerate(samples, 1)]
         used = Members(library, weights, source, device_weights, task_number, numbers)
         members.add(f"{folder}/plan", pack_plan(program, used, samples, own or expectation))
@@ -57,6 +57,7 @@ def write_bundle(
         "model": description.to_json(),
         "inputs": [tensor._asdict() for tensor in first.inputs],
         "outputs": [tensor._asdict() for tensor in first.outputs],
+        "counted": [{"output": count.output, "axis": count.axis} for count in first.counts],
         "tolerance": expectation.tolerance,
         "targets": targets,
     }

@@ -40,6 +40,8 @@ def _written(program: Program, expectation: Expectation, description: Descriptio
 def loaded(program: Program) -> edgert.Model:
     """The program in the real executor, without its head."""
     inputs, outputs = ([np.zeros(t.shape, t.dtype) for t in side] for side in (program.inputs, program.outputs))
+    for count in program.counts:
+        outputs[count.output] = outputs[count.output].take([], count.axis)
     headless, blank = replace(program, head=None, head_steps=()), expect([Sample(inputs, outputs)])
     with _written(headless, blank, Description("check", "", "")) as path:
         return edgert.load(path, device="cpu", check=False)

@@ -80,8 +80,8 @@ class Margins:
         if not same_ties:  # as they are where every target computes the same integers
             allowed = tie_proof(allowed, samples, self.standard.detections)
         first, scales = self.standard.samples[0].outputs, [x / tolerance for x in allowed]
-        wide = Expectation(samples, scales)
-        plain = Expectation(self.standard.samples, [np.array(largest([x])) for x in first])
+        wide = Expectation(samples, scales, sets=self.standard.sets)
+        plain = Expectation(self.standard.samples, [np.array(largest([x])) for x in first], sets=wide.sets)
         decoys = {"zeros": list(map(np.zeros_like, first))}
         if self.other:
             decoys["another picture's result"] = self.other.outputs

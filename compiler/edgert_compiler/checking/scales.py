@@ -9,6 +9,7 @@ from ..frontends import ImportedModel
 from ..quantise.roundings import roundings_before
 from ..tasks.expectation import Expectation, gaps, largest
 from ..tasks.sample import Outputs, Sample, nudged, sample_of
+from ..tasks.sets import RowSet, row_sets, set_gaps
 
 TOLERANCE = 1e-4
 _NUDGE = 1e-5  # of an input's largest value: a little more than rounding moves anything
@@ -31,12 +32,13 @@ class Standard:
     roundings: Sequence[int]  # the most quantise nodes in a row before it
     indices: Sequence[bool]  # integers that stand for no real value
     detections: Mapping[str, int] = field(default_factory=dict)  # the outputs' numbers by role, if the model ranks them
+    sets: Sequence[RowSet] = ()
 
     def strict(self) -> Expectation:
         """For the compiler's own check. Where one rounding feeds another, a floor on the cosine takes its place."""
         rows = zip(self.scales, self.drifts, self.roundings, strict=True)
         scales = [np.array(np.inf) if count > 1 else scale + drift / TOLERANCE for scale, drift, count in rows]
-        return Expectation(self.samples, scales, TOLERANCE)
+        return Expectation(self.samples, scales, TOLERANCE, self.sets)
 
 
 def standard_for(model: ImportedModel, samples: Sequence[Sample]) -> Standard:
@@ -44,14 +46,16 @@ def standard_for(model: ImportedModel, samples: Sequence[Sample]) -> Standard:
     roundings, first = roundings_before(model), samples[0]
     indices = [np.dtype(x.dtype).kind != "f" and x.name not in model.grids for x in model.outputs]
     floats = any(x.dtype.kind == "f" for x in first.inputs)
+    sets = row_sets(model.counted)
+    counted = {number for rows in sets for number in rows}
     sizes = [_NUDGE * largest([x]) for x in first.inputs]
     signs = () if min(roundings) > 1 else (1, -1) if any(indices) or 1 in roundings else (1,)
 
     def movement(sample: Sample) -> Outputs:
-        moved = [np.zeros(x.shape) for x in sample.outputs]
+        moved = [np.zeros(() if number in counted else x.shape) for number, x in enumerate(sample.outputs)]
         for sign in signs:
             if other := sample_of(model, nudged(sample.inputs, [sign * size for size in sizes])):
-                moved = list(map(np.maximum, moved, map(gaps, other.outputs, sample.outputs)))
+                moved = list(map(np.maximum, moved, _moves(other.outputs, sample.outputs, sets)))
         return [x * (count < 2 and (floats or not index)) for x, count, index in zip(moved, roundings, indices)]
 
     def stable(sample: Sample, moved: Outputs) -> bool:
@@ -63,6 +67,12 @@ def standard_for(model: ImportedModel, samples: Sequence[Sample]) -> Standard:
     kept = [(sample, moved) for sample in samples if stable(sample, moved := movement(sample))]
     scales, drifts = [], []
     for number, count in enumerate(roundings):
+        if number in counted:
+            top = 1.0 if indices[number] else largest([sample.outputs[number] for sample, _ in kept])
+            furthest = max(float(moved[number]) for _, moved in kept) if not indices[number] else 0
+            scales.append(np.array(top))
+            drifts.append(np.array(min(furthest, _WORST_ROUNDING * TOLERANCE * top)))
+            continue
         values = np.stack([np.abs(sample.outputs[number].astype(float)) for sample, _ in kept])
         moves = np.stack([moved[number] for _, moved in kept])
         if indices[number]:
@@ -76,7 +86,15 @@ def standard_for(model: ImportedModel, samples: Sequence[Sample]) -> Standard:
         scales.append(scale)
         drifts.append(np.array(max(drift, 1.5 * step)))
     detections = {role: model.output_names.index(name) for role, name in model.stated.detections.items()}
-    return Standard([sample for sample, _ in kept], scales, drifts, roundings, indices, detections)
+    return Standard([sample for sample, _ in kept], scales, drifts, roundings, indices, detections, sets)
+
+
+def _moves(moved: Outputs, outputs: Outputs, sets: Sequence[RowSet]) -> Outputs:
+    """How far each value has moved; for a counted output, the furthest that a matched row has."""
+    tops = {number: largest([outputs[number]]) for rows in sets for number in rows}
+    shares = (set_gaps(rows, moved, outputs, lambda n, a, b: gaps(a, b) / tops[n]) for rows in sets)
+    found = {number: np.array(share * tops[number]) for each in shares for number, share in each.items()}
+    return [found[n] if n in found else gaps(*pair) for n, pair in enumerate(zip(moved, outputs, strict=True))]
 
 
 def _column_scales(values: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
@@ -96,7 +114,7 @@ def _narrowest(bounds: np.ndarray) -> np.ndarray:
 def by_float64(model: ImportedModel, standard: Standard, numbers: Sequence[int]) -> Standard:
     """For those samples, float64's result is the right one, and a program may be about as far from it as the source."""
     samples, scales = list(standard.samples), list(standard.scales)
-    for number in numbers:
+    for number in () if standard.sets else numbers:  # whose rows float64 would put in another order
         rounded = samples[number].outputs
         exact = model.oracle.run_float64(samples[number].inputs)
         if exact is None or [x.shape for x in exact] != [x.shape for x in rounded]:

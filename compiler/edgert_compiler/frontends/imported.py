@@ -14,6 +14,8 @@ from tvm import relax
 from edgert.errors import Error
 from edgert.manifest import Preprocessing, Tensor
 
+from ..bounded.builder import Counted, bounds_of
+
 Ends = tuple[Iterable[Any], Iterable[Any]]
 Shape = tuple[int, ...]
 # By input name. A bare shape is the only input's.
@@ -73,8 +75,14 @@ class ImportedModel:
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
+        """A counted axis has the size of its bound."""
         result = self.module["main"].ret_ty
-        return _tensors(self.output_names, result.fields if isinstance(result, relax.TupleType) else [result])
+        types = list(result.fields) if isinstance(result, relax.TupleType) else [result]
+        return _tensors(self.output_names, types[: len(self.output_names)])
+
+    @property
+    def counted(self) -> list[Counted]:
+        return bounds.counted if (bounds := bounds_of(self.module)) else []
 
 
 def _tensors(names: Sequence[str], types: Sequence[relax.TensorType]) -> tuple[Tensor, ...]:

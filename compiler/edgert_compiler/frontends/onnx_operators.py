@@ -10,6 +10,7 @@ from . import onnx_quantised, onnx_windows
 from .folding import constant, shape_of
 from .guards import checked_divisor, checked_indices
 from .normalising import inverse_root, moments, normalise, over, over_groups, per_channel, scaled
+from .onnx_bounded import ALWAYS_BOUNDED
 from .onnx_resize import resize
 from .onnx_windows import Attributes, Converter, padded
 
@@ -247,16 +248,14 @@ _LEFT_TO_TVM = """
     Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Split Sqrt Squeeze Sub Tan Tanh ThresholdedRelu
     Transpose Trilu Unsqueeze Where Xor
 """
-SUPPORTED = frozenset([*CONVERTERS, *_LEFT_TO_TVM.split(), "Upsample"])  # which the opset converter makes a Resize
+SUPPORTED = frozenset([*CONVERTERS, *_LEFT_TO_TVM.split(), "Upsample", *ALWAYS_BOUNDED])  # Upsample becomes a Resize
 DTYPES = ("float32", "float64", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
-# The inputs that decide the shape of an operator's result, and so must not depend on the data.
+# The inputs that decide the shape of an operator's result, which is bounded unless they are constants.
 SHAPE_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["Expand", "Reshape", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"], (1,)),
     **dict.fromkeys([name for name in SUPPORTED if name.startswith("Reduce")], (1,)),
-    **dict.fromkeys(["ConstantOfShape", "If", "NonMaxSuppression", "NonZero", "Unique"], (0,)),
-    "Compress": (1,),
-    "Loop": (0, 1),
+    "ConstantOfShape": (0,),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
     "Resize": (1, 2, 3),

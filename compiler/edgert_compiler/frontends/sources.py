@@ -10,6 +10,7 @@ from edgert.errors import Error
 from edgert_models import MODELS, NamedModel, recognise
 from edgert_models.downloads import fetch
 
+from ..bounded.builder import max_count
 from . import ImportedModel, import_model
 from .failures import import_at
 from .imported import Shapes, Stated
@@ -20,6 +21,17 @@ from .mxnet_files import prefix_of
 class Source:
     name: str
     cut: Callable[[Sequence[str] | None], ImportedModel]  # imports it up to the named tensors, or whole for None
+
+    def bounded_by(self, count: int) -> Source:
+        """`count` is the bound of an axis for which the graph gives no useful one."""
+
+        def cut(outputs: Sequence[str] | None) -> ImportedModel:
+            with max_count.set(count):
+                return self.cut(outputs)
+
+        if not 0 < count < 2**31:
+            raise Error(f"--max-count must be from 1 to {2**31 - 1}, not {count}.")
+        return replace(self, cut=cut)
 
 
 def open_source(

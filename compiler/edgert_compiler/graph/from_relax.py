@@ -11,6 +11,7 @@ from tvm import relax
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
 
+from ..bounded.builder import bounds_of
 from . import channels, convolution, elementwise, movement, quantised, spatial
 from .call import Call, Handler
 from .exactness import ROUNDED_APART, last_bit_shows
@@ -36,7 +37,10 @@ def lower_graph(module: tvm.IRModule, picture: Preprocessing | None = None) -> G
         axes = NHWC if picture.layout == "nhwc" else NCHW
         views = [Laid(builder.image(views[0], axes, picture), axes, graph.inputs[0].dtype)]
     walker = _Walker(builder, module, "")
-    for view in _flatten(walker.function(function, views)):
+    results = list(_flatten(walker.function(function, views)))
+    if bounds := bounds_of(module):
+        graph.counts, graph.counted = results.pop().value, bounds.counted
+    for view in results:
         plain = builder.plain(view)
         value = plain.value
         if value.data is not None or value in graph.inputs or value in graph.outputs:
@@ -119,7 +123,10 @@ class _Walker:
     def _call(self, call: Any, exact: bool) -> Any:
         name = call.op.name.removeprefix("relax.")
         if name == "call_tir":
-            return self._call_tir(call)
+            return self._add(Generic(self._legalizing or call.args[0].name_hint, self._module[call.args[0]]), call)
+        if name == "call_dps_packed" and (bounds := bounds_of(self._module)):
+            routine = bounds.routines[int(call.args[0].global_symbol)]
+            return self._add(Generic(routine.name, routine=routine), call)
         if name == self._legalizing or not isinstance(_tensor_types(call.ty)[0], relax.TensorType):
             raise unsupported_operator(name)
         arguments = [self._evaluate(argument) for argument in call.args]
@@ -146,10 +153,9 @@ class _Walker:
             return replace(view, dtype=dtype)
         return view if dtype_of(view) == dtype else None
 
-    def _call_tir(self, call: Any) -> Any:
+    def _add(self, operation: Generic, call: Any) -> Any:
         sources = [self._builder.plain(view).value for view in self._evaluate(call.args[1])]
         outputs = [_new_value(type_) for type_ in _tensor_types(call.ty)]
-        operation = Generic(self._legalizing or call.args[0].name_hint, self._module[call.args[0]])
         self._builder.graph.nodes.append(Node(operation, sources, outputs))
         views = [Plain(value, value.shape) for value in outputs]
         return views if isinstance(call.ty, relax.TupleType) else views[0]

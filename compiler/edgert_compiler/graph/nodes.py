@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from edgert.errors import Error
 from edgert.manifest import Preprocessing
 
+from ..bounded.builder import Counted
+from ..bounded.routines import Routine
+
 Array = NDArray[Any]
 
 
@@ -208,10 +211,11 @@ class Export:
 
 @dataclass
 class Generic:
-    """A TIR function from TOPI over row-major tensors: the node's inputs, then its outputs."""
+    """A TIR function from TOPI, or else a routine, over row-major tensors: the node's inputs, then its outputs."""
 
     name: str
-    function: Any
+    function: Any = None
+    routine: Routine | None = None
 
     @property
     def fault(self) -> str | None:
@@ -255,6 +259,8 @@ class Graph:
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
+    counts: Value | None = None  # if it has a bounded part: a vector of int32, which its last routine writes
+    counted: list[Counted] = field(default_factory=list)
 
     def readers(self) -> dict[Value, list[Node]]:
         """The nodes that read each value, each named once."""

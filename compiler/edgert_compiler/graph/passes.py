@@ -19,7 +19,7 @@ def simplify(graph: Graph) -> None:
 
 
 def drop_unused(graph: Graph) -> None:
-    needed, kept = set(graph.outputs), []
+    needed, kept = {*graph.outputs, graph.counts}, []
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs):
             needed.update(node.inputs)

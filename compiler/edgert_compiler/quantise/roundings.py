@@ -19,4 +19,4 @@ def roundings_before(model: ImportedModel) -> list[int]:
     while isinstance(fields.get(result), relax.Var | relax.Tuple):
         result = fields[result]
     outputs = result.fields if isinstance(result, relax.Tuple) else [result] * len(model.output_names)
-    return [counts.get(output, 0) for output in outputs]
+    return [counts.get(output, 0) for output in list(outputs)[: len(model.output_names)]]

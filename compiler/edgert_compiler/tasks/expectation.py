@@ -8,6 +8,7 @@ import numpy as np
 
 from .heads import BoxHead, Head
 from .sample import Outputs, Sample
+from .sets import RowSet, set_gaps
 
 LOAD_TOLERANCE = 1e-3
 LARGEST_SCALE = float(np.finfo(np.float32).max)
@@ -20,14 +21,23 @@ class Expectation:
     samples: Sequence[Sample]  # a head's answers follow the model's outputs
     scales: Sequence[np.ndarray]  # for each of those; it broadcasts to that output, and varies along one axis at most
     tolerance: float = LOAD_TOLERANCE
+    sets: Sequence[RowSet] = ()  # of counted outputs, each of which has one scale
 
     def error(self, outputs: Sequence[np.ndarray], sample: int = 0) -> float:
         """The largest gap to a sample's outputs, as a share of its scale. runtime/src/sample.c measures the same."""
         expected = self.samples[sample].outputs
-        if list(map(np.shape, outputs)) != list(map(np.shape, expected)):
+        if len(outputs) != len(expected):
             return math.inf
-        rows = zip(outputs, expected, self.scales, strict=True)
-        return max(float((gaps(a, b) / np.minimum(scale, LARGEST_SCALE)).max(initial=0)) for a, b, scale in rows)
+
+        def shares(number: int, actual: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+            return np.asarray(gaps(actual, wanted) / np.minimum(self.scales[number], LARGEST_SCALE))
+
+        errors = {n: gap for rows in self.sets for n, gap in set_gaps(rows, outputs, expected, shares).items()}
+        for number, pair in enumerate(zip(outputs, expected, strict=True)):
+            if number not in errors:
+                alike = np.shape(pair[0]) == np.shape(pair[1])
+                errors[number] = float(shares(number, *pair).max(initial=0)) if alike else math.inf
+        return max(errors.values())
 
 
 def gaps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:

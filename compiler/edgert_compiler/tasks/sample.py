@@ -1,12 +1,16 @@
 """The inputs that a model is checked on, with the source model's outputs for them."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from edgert.errors import Error
 from edgert.manifest import Preprocessing, Tensor
+from edgert.pictures.decoding import Decoder
 from edgert.pictures.drawing import picture
 
 from ..frontends import ImportedModel
@@ -59,6 +63,8 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 def _guess(tensor: Tensor, paint: Painter, seed: int, raw: bool, positive: bool) -> np.ndarray:
     """Values for an input whose range nobody has stated."""
+    if len(tensor.shape) == 3 and tensor.shape[0] == 3 and min(tensor.shape[1:]) > 4:  # as torchvision's detectors take
+        return np.asarray(_guess(tensor._replace(shape=(1, *tensor.shape)), paint, seed, raw, positive)[0])
     generator, layout = np.random.RandomState(seed), picture_layout(tensor)
     if np.dtype(tensor.dtype).kind != "f" and tensor.dtype not in ("int8", "uint8"):
         return generator.randint(positive, 2, tensor.shape)  # safe as indices and as masks
@@ -107,7 +113,14 @@ def _finite(sample: Sample) -> Sample | None:
     return sample if all(np.isfinite(output).all() for output in sample.outputs) else None
 
 
-def make_samples(model: ImportedModel, preprocessing: Preprocessing | None) -> tuple[list[Sample], Sample | None]:
+def _painter_of(path: Path) -> Painter:
+    photograph = Image.fromarray(Decoder(path).pixels(1))
+    return lambda height, width, seed: np.asarray(photograph.resize((width, height)))
+
+
+def make_samples(
+    model: ImportedModel, preprocessing: Preprocessing | None, photograph: Path | None = None
+) -> tuple[list[Sample], Sample | None]:
     """A photograph-like sample, with a dark and a saturated one if the source takes them; and one like the first."""
     raw = normalises_pixels(model.module)
 
@@ -121,12 +134,23 @@ def make_samples(model: ImportedModel, preprocessing: Preprocessing | None) -> t
         return [_typed(x, tensor.dtype) for x, tensor in zip(values, model.inputs, strict=True)], pixels
 
     # A model that takes a logarithm or a root of its input, or divides by it, needs the second range.
-    for positive in (False,) if preprocessing else (False, True):
-        inputs, pixels = inputs_for(picture, positive)
-        is_last = positive or preprocessing  # whose refusal by the source is reported
+    # So does torchvision's kind of detector. Two empty lists prove nothing, so there must be something to count.
+    ranges = (False,) if preprocessing else (True, False) if model.counted else (False, True)
+    painters = [_painter_of(photograph)] if photograph else [picture, _saturated] if model.counted else [picture]
+    empty = False
+    for paint, positive in itertools.product(painters, ranges):
+        inputs, pixels = inputs_for(paint, positive)
+        is_last = positive == ranges[-1]  # whose refusal by the source is reported
         if first := _finite(Sample(inputs, model.oracle.run(inputs), pixels)) if is_last else sample_of(model, inputs):
+            if empty := bool(model.counted) and not any(first.outputs[each.output].size for each in model.counted):
+                continue
             *flat, other = (sample_of(model, *inputs_for(paint, positive)) for paint in (_dark, _saturated, _another))
             return [first, *filter(None, flat)], other
+    if empty:
+        raise Error(
+            f"The model finds nothing in {photograph or "edgert's drawn pictures"}, so nothing can be checked. "
+            "Give a picture in which it finds something, with --sample PICTURE."
+        )
     raise Error(
         f"In {model.oracle.name}, the source model gives NaN or infinity for a sample input, so nothing can be "
         "checked. Check its weights, and --mean and --std."

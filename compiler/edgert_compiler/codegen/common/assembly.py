@@ -13,17 +13,18 @@ from ...graph.nodes import Graph, Value
 from ...schedule.arena import ALIGNMENT
 from ...targets.cpus import Target
 from ...tasks.heads import BoxHead, Head
-from .generic import GenericWork
+from .generic import Work
 from .head import emit_head
 from .linker import link
 from .llvm import KernelModule
 from .memory import Memory
-from .program import Argument, DeviceCode, Kind, Program, Space, Step
+from .program import Argument, Count, DeviceCode, Kind, Program, Space, Step
 
 
 class Assembly:
     def __init__(self, graph: Graph, target: Target, touched: list[list[Value]], pitches: dict[Value, int]) -> None:
         """`touched` has, for each step to come, the values that it needs in the CPU's memory."""
+        touched = [*touched, [graph.counts]] if graph.counts else touched  # the executor reads them after the run
         self._graph, self._target, self.memory = graph, target, Memory(graph, touched, pitches)
         self.modules = [KernelModule(target, core) for core in target.cores]
         self.steps: list[Step] = []
@@ -41,12 +42,12 @@ class Assembly:
         self._pixels = height, width
         return Argument(Space.PIXELS, 0, height * width * 3)
 
-    def add_generic(self, work: GenericWork) -> None:
+    def add_generic(self, work: Work) -> None:
         arguments, emit = tuple(map(self.memory.argument, work.values)), partial(work.emit)
         if work.fault:
             self._faults.append(work.fault)
             arguments, emit = (*arguments, Argument(Space.STATUS, 0, 4)), partial(emit, status=len(self._faults))
-        self.steps.append(Step(work.name, self.symbols(emit), arguments, 1, 0, generic=True))
+        self.steps.append(Step(work.name, self.symbols(emit), arguments, work.items, 0, generic=work.generic))
 
     def finish(self, model: ImportedModel | None = None, head: Head | None = None) -> Program:
         """Compiles and links the kernels. Inputs and outputs have the model's names, or else numbers."""
@@ -67,7 +68,14 @@ class Assembly:
             head=head,
             head_steps=head_steps,
             faults=tuple(self._faults),
+            counts=tuple(Count(n, axis, self.count(n, axis).position) for n, axis, _ in self._graph.counted),
         )
+
+    def count(self, output: int, axis: int = 0) -> Argument:
+        """The int32 that has the true size of a counted output, for a step that follows the model's own."""
+        assert self._graph.counts
+        place = next(each.place for each in self._graph.counted if (each.output, each.axis) == (output, axis))
+        return Argument(Space.ARENA, self.memory.argument(self._graph.counts).position + 4 * place, 4)
 
     def _head_step(self, head: Head, outputs: Sequence[Tensor]) -> Step:
         used = [

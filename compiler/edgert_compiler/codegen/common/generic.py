@@ -10,11 +10,14 @@ from ...graph.nodes import Generic, Node, Value, unsupported_operator
 from . import tir
 from .llvm import KernelModule
 from .naming import stem
+from .routines import RoutineWork
 
 _NEEDS_TVM_RUNTIME = re.compile(r"call_packed|T\.parallel|tvm_stack_")
 
 
 class GenericWork:
+    generic, items = True, 1
+
     def __init__(self, node: Node, operation: Generic) -> None:
         # Its intermediates live in the arena, because a large softmax would overflow the stack.
         inner = [Value(tuple(map(int, each.shape)), str(each.dtype)) for each in _root_buffers(operation.function)]
@@ -24,6 +27,13 @@ class GenericWork:
     def emit(self, module: KernelModule, status: int = 0) -> str:
         """A guard takes the status word after its values, and reports its fault as the number `status`."""
         return _emit(self._operation, module, stem(self.values[0].dtype, f"generic {self.name}"), status)
+
+
+type Work = GenericWork | RoutineWork
+
+
+def work_of(node: Node, operation: Generic) -> Work:
+    return RoutineWork(node, operation.routine) if operation.routine else GenericWork(node, operation)
 
 
 def _root_buffers(function: Any) -> list[Any]:

@@ -29,7 +29,7 @@ define void @no_copies() alwaysinline {
   call void @llvm.sideeffect() noduplicate
   ret void
 }"""
-_WRAPPING = """define {0} @wrapping_{1}({0} %a, {0} %b) alwaysinline {{
+_WRAPPING = """define {0} @wrapping_{1}{2}({0} %a, {0} %b) alwaysinline {{
   %result = {1} {0} %a, %b
   ret {0} %result
 }}"""
@@ -59,7 +59,8 @@ class KernelModule:
             options["mattr"] = ["+avx512vnni"]
         self.llvm = tvm.target.Target(options)
         self._core_name = f"_{core.cpu.rpartition('-')[2]}" if len(target.cores) > 1 else ""
-        wrapping = (_WRAPPING.format(f"<{target.lanes} x i32>", name) for name in ("add", "sub", "mul"))
+        types = {"": f"<{target.lanes} x i32>", "_int64": "i64"}
+        wrapping = (_WRAPPING.format(types[suffix], name, suffix) for suffix in types for name in ("add", "sub", "mul"))
         self._prelude = "\n".join([_NO_COPIES, *wrapping])
         self._functions = Functions()
 

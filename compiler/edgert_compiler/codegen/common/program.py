@@ -60,6 +60,15 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Count:
+    """The true size of an output's axis, which a run leaves in the arena as an int32."""
+
+    output: int
+    axis: int
+    position: int
+
+
+@dataclass(frozen=True)
 class StepImage:
     """An image that a step leaves in an argument. `edgert smoke --compare` pairs those of two programs by node."""
 
@@ -118,6 +127,7 @@ class Program:
     pixels: tuple[int, int] | None = None  # height and width, if it can run from pixels
     device: DeviceCode | None = None
     faults: tuple[str, ...] = ()  # the message for each status
+    counts: tuple[Count, ...] = ()
     head: Head | None = None
     head_steps: tuple[Step, ...] = ()  # which follow the others in the task's entry point
     expectation: Expectation | None = None  # its own, in place of the bundle's

@@ -45,8 +45,8 @@ def constant(value: float, dtype: str) -> Expr:
 
 
 def wrapping(instruction: str, a: Expr, b: Expr) -> Expr:
-    """`add`, `sub` or `mul` of int32 vectors, modulo 2**32. TIR's own promise LLVM that they never overflow."""
-    return T.call_pure_extern(str(a.ty), f"wrapping_{instruction}", a, b)
+    """`add`, `sub` or `mul` of int32 vectors, or of an int64. TIR's own promise LLVM that they never overflow."""
+    return T.call_pure_extern(str(a.ty), f"wrapping_{instruction}{'_int64' * (str(a.ty) == 'int64')}", a, b)
 
 
 def minimum(a: Expr, b: Expr) -> Expr:

@@ -6,6 +6,7 @@ from functools import partial
 from edgert.manifest import Preprocessing
 
 from ...frontends import ImportedModel
+from ...graph.counts import batch_counts
 from ...graph.from_relax import lower_graph
 from ...graph.nodes import Generic, Graph, Node
 from ...quantise.formats import Narrowing, choose_numbers
@@ -15,7 +16,7 @@ from ...sizes import round_up
 from ...targets.cpus import Target
 from ...tasks.heads import Head
 from ..common.assembly import Assembly
-from ..common.generic import GenericWork
+from ..common.generic import Work, work_of
 from ..common.program import Program, Step, StepImage
 from .driver import emit_pipeline, takes_pixels
 from .pipeline import Pipeline
@@ -38,31 +39,36 @@ def build_program(
     return assemble(graph, plan_steps(graph, target, tuning), target).finish(model, head)
 
 
-def plan_steps(graph: Graph, target: Target, choose: Chooser | None) -> list[Pipeline | GenericWork]:
-    scheduler, plan = Scheduler(graph, target), list[Pipeline | GenericWork]()
+def plan_steps(graph: Graph, target: Target, choose: Chooser | None) -> list[Pipeline | Work]:
+    scheduler, plan = Scheduler(graph, target), list[Pipeline | Work]()
     for chain in chains(graph):
         if isinstance(chain[0].operation, Generic):
-            plan.append(GenericWork(chain[0], chain[0].operation))
+            plan.append(work_of(chain[0], chain[0].operation))
         else:
             schedules = (choose or Scheduler.cheapest)(scheduler, chain)
             plan += [scheduler.pipeline(run, schedule) for run, schedule in split(chain, schedules)]
     return plan
 
 
-def assemble(graph: Graph, plan: list[Pipeline | GenericWork], target: Target) -> Assembly:
+def assemble(graph: Graph, plan: list[Pipeline | Work], target: Target) -> Assembly:
     pitches = next((each.pitches for each in plan if isinstance(each, Pipeline)), {})
-    assembly = Assembly(graph, target, [each.values for each in plan], pitches)
-    for each in plan:
-        if isinstance(each, GenericWork):
+    batches = batch_counts(graph)
+    counts = [batches.get(each.last.node) if isinstance(each, Pipeline) else None for each in plan]
+    touched = [[*each.values, count] if count else each.values for each, count in zip(plan, counts, strict=True)]
+    assembly = Assembly(graph, target, touched, pitches)
+    for each, count in zip(plan, counts, strict=True):
+        if not isinstance(each, Pipeline):
             assembly.add_generic(each)
             continue
         arguments = [*map(assembly.memory.argument, each.values), assembly.memory.store(each.packed())]
         if takes_pixels(each):
             arguments.append(assembly.pixels(each.first.height, each.first.width))
+        if count:
+            arguments.append(assembly.memory.argument(count))
         assembly.scratch_size = max(assembly.scratch_size, round_up(each.scratch_bytes, ALIGNMENT))
         node, multiply_adds = each.last.node, sum(stage.multiply_adds for stage in each.stages)
         comparable = node.output.image and node.output.dtype == "float32"
         image = StepImage.of(graph, node, each.values, pitches[node.output]) if comparable else None
-        symbols = assembly.symbols(partial(emit_pipeline, each))
+        symbols = assembly.symbols(partial(emit_pipeline, each, counted=bool(count)))
         assembly.steps.append(Step(each.name, symbols, tuple(arguments), each.items, multiply_adds, image=image))
     return assembly

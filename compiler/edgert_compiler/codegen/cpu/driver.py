@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...graph.nodes import Value
 from ..common import tir
 from ..common.llvm import KernelModule
+from ..common.shares import Share
 from ..common.tir import Expr, Pointer, T
 from .boundary import Exporting, Importing
 from .pipeline import Pipeline, Ring
@@ -13,10 +14,16 @@ from .stage import Frame, Pass, Rows
 from .tiling import each_pixel_block
 
 
-def emit_pipeline(pipeline: Pipeline, module: KernelModule) -> str:
-    """Its arguments are `pipeline.values`, the packed weights and, if it imports a picture, the pixels."""
-    stem = "__".join(stage.stem(stage.chunk) for stage in pipeline.stages)
-    return module.kernel(stem, lambda *parameters: _Driver(pipeline, module, *parameters).emit())
+def emit_pipeline(pipeline: Pipeline, module: KernelModule, counted: bool = False) -> str:
+    """Its arguments are `pipeline.values`, the packed weights, and the pixels or its batch's count if it has either."""
+
+    def body(args: Expr, begin: Expr, end: Expr, scratch: Expr) -> None:
+        if counted:
+            count = module.argument(args, len(pipeline.values) + 1, "int32").load()
+            begin, end = Share(begin, end, pipeline.items).of(count * (pipeline.items // pipeline.last.batch))
+        _Driver(pipeline, module, args, begin, end, scratch).emit()
+
+    return module.kernel("__".join(stage.stem(stage.chunk) for stage in pipeline.stages), body)
 
 
 def takes_pixels(pipeline: Pipeline) -> bool:

@@ -16,7 +16,7 @@ from ...targets.cpus import Target
 from ...targets.gpus import Gpu
 from ...tasks.heads import Head
 from ..common.assembly import Assembly
-from ..common.generic import GenericWork
+from ..common.generic import Work, work_of
 from ..common.naming import Functions
 from ..common.program import DeviceCode, Flag, Kind, Program, Step, StepImage
 from . import boundary, channelwise, conv, mixing, rearrange
@@ -60,7 +60,7 @@ class Copy:
     flags: Flag = Flag.NONE
 
 
-Planned = Launch | Copy | GenericWork
+Planned = Launch | Copy | Work
 
 
 def kernels_of(node: Node, choice: Choice, half: bool) -> list[Kernel]:
@@ -110,7 +110,7 @@ def plan_steps(graph: Graph, gpu: Gpu, choices: Sequence[Choice], half: bool) ->
     plan: list[Planned] = []
     for node in _in_phases(graph):
         if isinstance(node.operation, Generic):
-            plan.append(GenericWork(node, node.operation))
+            plan.append(work_of(node, node.operation))
             continue
         for kernel in kernels_of(node, chosen[node], half):
             missing = [value for value in kernel.values[1:] if value.data is None and value not in on_device]
@@ -126,7 +126,7 @@ def plan_steps(graph: Graph, gpu: Gpu, choices: Sequence[Choice], half: bool) ->
 def _host_values(each: Planned) -> list[Value]:
     if isinstance(each, Copy):
         return [] if each.flags == Flag.FROM_PIXELS else [each.value]
-    return each.values if isinstance(each, GenericWork) else []
+    return [] if isinstance(each, Launch) else each.values
 
 
 def _device_values(each: Planned) -> list[Value]:
@@ -139,7 +139,7 @@ def assemble(graph: Graph, plan: list[Planned], target: Target, gpu: Gpu, half: 
     assembly, functions = Assembly(graph, target, list(map(_host_values, plan)), {}), Functions()
     device = DeviceMemory(list(map(_device_values, plan)))
     for each in plan:
-        if isinstance(each, GenericWork):
+        if not isinstance(each, Launch | Copy):
             assembly.add_generic(each)
             continue
         arguments = (*map(assembly.memory.argument, _host_values(each)), *map(device.argument, _device_values(each)))

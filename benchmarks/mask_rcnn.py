@@ -1,0 +1,79 @@
+"""Mask R-CNN with seeded weights beside ONNX Runtime: `python -m benchmarks.mask_rcnn FOLDER [HEIGHT WIDTH]`.
+
+The export and the bundle are kept in FOLDER. Memory is the peak of a fresh process that loads the model and runs it.
+"""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from .timing import interleave, median_ratio
+
+ENGINES = ("edgert", "onnxruntime")
+
+
+def prepare(folder: Path, size: tuple[int, int]) -> None:
+    import torch
+    from torchvision.models.detection import maskrcnn_resnet50_fpn
+
+    from edgert_compiler.compile import compile_model
+
+    from .torchvision_detectors import drawn, export
+
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(0)
+    model = maskrcnn_resnet50_fpn(weights_backbone=None, min_size=min(size), max_size=max(size))
+    np.save(folder / "input.npy", drawn(*size))
+    compile_model(export(model, folder / "model.onnx", size), folder / "bundle.tar")
+
+
+def runner(engine: str, folder: Path, threads: int) -> Callable[[], object]:
+    """Imports only that engine, so that the other's libraries do not count as its memory."""
+    x = np.load(folder / "input.npy")
+    if engine == "edgert":
+        import edgert
+
+        model = edgert.load(folder / "bundle.tar", threads=threads)
+        return lambda: model.run(x)
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    return lambda: session.run(None, {session.get_inputs()[0].name: x})
+
+
+def peak_megabytes(engine: str, folder: Path) -> int:
+    command = [sys.executable, "-m", "benchmarks.mask_rcnn", str(folder), "--status-of", engine]
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", subprocess.check_output(command, text=True))
+    return int(kilobytes) // 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("size", type=int, nargs="*", default=[800, 1088])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--status-of", choices=ENGINES, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.status_of:
+        runner(args.status_of, args.folder, 2)()
+        print(Path("/proc/self/status").read_text())
+        return
+    if not (args.folder / "bundle.tar").exists():
+        prepare(args.folder, tuple(args.size))
+    for threads in 1, 2:
+        times = interleave({engine: runner(engine, args.folder, threads) for engine in ENGINES}, args.rounds)
+        medians = ", ".join(f"{engine} {statistics.median(times[engine]):.2f} s" for engine in ENGINES)
+        print(f"threads {threads}: {medians}; {median_ratio(times['onnxruntime'], times['edgert']):.2f}x")
+    print("peak memory:", ", ".join(f"{engine} {peak_megabytes(engine, args.folder)} MB" for engine in ENGINES))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""torchvision's detectors, whole, against ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torchvision.models import detection
+from torchvision.ops import MultiScaleRoIAlign
+
+import edgert
+from benchmarks.torchvision_detectors import drawn, export
+from edgert_compiler.compile import compile_model
+from support import run_emulated
+
+SIZE, MOST = (48, 64), 12
+
+
+class Pyramid(nn.Module):
+    """Without biases, so a black picture has no features and a dim one has few."""
+
+    out_channels = 8
+
+    def __init__(self):
+        super().__init__()
+        self.fine, self.coarse = nn.Conv2d(3, 8, 4, 4, bias=False), nn.Conv2d(8, 8, 2, 2, bias=False)
+
+    def forward(self, x):
+        return {"0": (fine := 4 * self.fine(x)), "1": self.coarse(fine)}
+
+
+def narrow_mask_rcnn():
+    """Everything of Mask R-CNN but the widths of its layers."""
+    torch.manual_seed(0)
+    model = detection.MaskRCNN(
+        Pyramid(), min_size=SIZE[0], max_size=SIZE[1], image_mean=[0] * 3, image_std=[1] * 3,
+        rpn_anchor_generator=detection.rpn.AnchorGenerator(((12,), (28,)), ((0.5, 2.0),) * 2),
+        rpn_post_nms_top_n_test=130, box_score_thresh=0.4, box_detections_per_img=MOST,
+        box_roi_pool=MultiScaleRoIAlign(["0", "1"], 3, 2, canonical_scale=20, canonical_level=3),
+        box_head=detection.faster_rcnn.TwoMLPHead(72, 16), box_predictor=detection.faster_rcnn.FastRCNNPredictor(16, 3),
+        mask_roi_pool=MultiScaleRoIAlign(["0", "1"], 6, 2, canonical_scale=20, canonical_level=3),
+        mask_head=detection.mask_rcnn.MaskRCNNHeads(8, [8], 1),
+        mask_predictor=detection.mask_rcnn.MaskRCNNPredictor(8, 8, 3),
+    )  # fmt: skip
+    for name, values in model.roi_heads.named_parameters():
+        values.data *= 0 if name.endswith("bias") else 3
+    return model
+
+
+@pytest.fixture(scope="module")
+def mask_rcnn(tmp_path_factory):
+    source = export(narrow_mask_rcnn(), tmp_path_factory.mktemp("detector") / "model.onnx", SIZE)
+    compile_model(source, bundle := source.with_suffix(".tar"), targets=["host", "rpi4"])
+    return source, bundle
+
+
+def test_mask_rcnn_gives_the_sources_detections_from_none_to_the_most(mask_rcnn):
+    session, counts = onnxruntime.InferenceSession(mask_rcnn[0]), set()
+    with edgert.load(mask_rcnn[1], threads=2) as model:
+        assert model.counted_axes == ((0,),) * 4 and model.outputs[3].shape == (MOST, 1, *SIZE)
+        for brightness in np.float32([4, 0, *np.geomspace(0.005, 0.1, 40)]):
+            x = drawn(*SIZE, 3) * brightness
+            expected = session.run(None, {model.inputs[0].name: x})
+            counts.add(len(expected[0]))
+            for actual, wanted in zip(model.run(x), expected, strict=True):
+                # With no detection, ONNX Runtime's masks have the shape (0, 1).
+                np.testing.assert_allclose(
+                    actual, wanted if wanted.size else np.zeros((0, *actual.shape[1:])), atol=1e-3
+                )
+    assert counts > {0, MOST}
+
+
+def test_mask_rcnn_passes_its_check_on_an_emulated_pi(mask_rcnn):
+    assert run_emulated(mask_rcnn[1], "rpi4", threads=2)[0].any()
+
+
+def test_an_ssd_of_many_classes_gives_the_sources_detections(tmp_path):
+    torch.manual_seed(0)
+    backbone, anchors = Pyramid(), detection.anchor_utils.DefaultBoxGenerator([[2], [2]])
+    backbone.out_channels = [8, 8]
+    ssd = detection.ssd.SSD(backbone, anchors, (32, 32), 11, score_thresh=0.3, detections_per_img=MOST)
+    compile_model(source := export(ssd, tmp_path / "ssd.onnx", SIZE, opset=11), tmp_path / "ssd.tar")
+    with edgert.load(tmp_path / "ssd.tar") as model:
+        expected = onnxruntime.InferenceSession(source).run(None, {model.inputs[0].name: drawn(*SIZE, 3)})
+        for actual, wanted in zip(model.run(drawn(*SIZE, 3)), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=1e-3, strict=True)
+    assert len(expected[0]) == MOST
