@@ -20,6 +20,8 @@ bool edgert_find_preference(const bundle *source, int *number) {
     *number = -1;
     for (uint32_t at = 0; found && *number < 0 && at < edgert_opencl_list(&devices); at++)
         if (strcmp(devices[at].identity, (const char *)record.bytes) == 0) *number = (int)at;
+    /* One past the last device cannot be opened, and that failure says why the GPU is missing. */
+    if (found && *number < 0 && *edgert_opencl_hidden_gpu()) *number = (int)edgert_opencl_list(&devices);
     edgert_pages_free(&record);
     return found;
 }

@@ -161,9 +161,10 @@ def test_a_mali_that_mesa_hides_is_named_as_the_cause(driver, panfrost, enabled)
     causes = [
         driver.failure(fault="no platform"),
         driver.failure(device="opencl:mali"),
+        driver.report(device="auto", fault="no platform")["device_reason"],
     ]
 
-    assert ["RUSTICL_ENABLE=panfrost" in cause for cause in causes] == [panfrost and not enabled] * 2
+    assert ["RUSTICL_ENABLE=panfrost" in cause for cause in causes] == [panfrost and not enabled] * 3
 
 
 def test_an_inference_moves_only_its_input_and_output_and_waits_once(driver):
