@@ -10,6 +10,7 @@ from torchvision.ops import MultiScaleRoIAlign
 
 import edgert
 from benchmarks.torchvision_detectors import drawn, export
+from edgert.pictures.drawing import picture
 from edgert_compiler.compile import compile_model
 from support import run_emulated
 
@@ -50,7 +51,8 @@ def narrow_mask_rcnn():
 @pytest.fixture(scope="module")
 def mask_rcnn(tmp_path_factory):
     source = export(narrow_mask_rcnn(), tmp_path_factory.mktemp("detector") / "model.onnx", SIZE)
-    compile_model(source, bundle := source.with_suffix(".tar"), targets=["host", "rpi4"])
+    bundle, labels = source.with_suffix(".tar"), ["background", "cat", "dog"]
+    compile_model(source, bundle, targets=["host", "rpi4"], task="objects", labels=labels, mean=0, std=255)
     return source, bundle
 
 
@@ -68,6 +70,23 @@ def test_mask_rcnn_gives_the_sources_detections_from_none_to_the_most(mask_rcnn)
                     actual, wanted if wanted.size else np.zeros((0, *actual.shape[1:])), atol=1e-3
                 )
     assert counts > {0, MOST}
+
+
+@pytest.mark.parametrize("brightness", [0, 1])
+def test_detect_gives_mask_rcnns_boxes_labels_and_masks_in_the_pictures_pixels(mask_rcnn, brightness):
+    small, session = np.uint8(picture(*SIZE, 3) * brightness), onnxruntime.InferenceSession(mask_rcnn[0])
+    with edgert.load(mask_rcnn[1]) as model:
+        boxes, labels, scores, masks = session.run(
+            None, {model.inputs[0].name: small.T.swapaxes(1, 2) / np.float32(255)}
+        )
+        found = model.detect(small, threshold=0.01)
+    assert len(found) == len(scores) and bool(found) == bool(brightness)
+    for each in found:
+        corners = np.add(each.box, (0, 0, *each.box[:2]))
+        gaps = abs(boxes - corners).max(1) + abs(scores - each.score) + (labels != each.index)
+        assert gaps.min() < 1e-2 and each.label == ["background", "cat", "dog"][each.index]
+        mask = masks[gaps.argmin(), 0]
+        np.testing.assert_array_equal(each.mask[abs(mask - 0.5) > 0.01], (mask > 0.5)[abs(mask - 0.5) > 0.01])
 
 
 def test_mask_rcnn_passes_its_check_on_an_emulated_pi(mask_rcnn):

@@ -51,7 +51,8 @@ class Margins:
                 allowed[number] = np.maximum(allowed[number], np.maximum(slack * scale, loss))
             else:
                 allowed[number] = np.maximum(allowed[number], 2 * loss + slack * scale)
-                tolerance = max(tolerance, float(allowed[number].max() / scale.max()))
+                if not standard.detections or number == standard.detections["scores"]:  # or `tie_proof` frees it
+                    tolerance = max(tolerance, float(allowed[number].max() / scale.max()))
         if numbers.between_targets:
             return self._proved(samples[:1], allowed, slack)
         # A flat picture can lie beyond what calibration saw, and must not widen the margins of the others.
@@ -94,7 +95,7 @@ class Margins:
                         "be, so no board could be checked. Compile a float model as fp32, or cut the model before "
                         "its last layers with --cut NAME."
                     )
-        return expect(self._affordable(samples), tolerance, self.head, scales)
+        return expect(self._affordable(samples), tolerance, self.head, scales, ties=True)
 
     def _affordable(self, samples: Sequence[Sample]) -> Sequence[Sample]:
         first = samples[0]

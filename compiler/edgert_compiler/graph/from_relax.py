@@ -34,7 +34,7 @@ def lower_graph(module: tvm.IRModule, picture: Preprocessing | None = None) -> G
     graph.inputs = [_new_value(parameter.ty) for parameter in function.params]
     views: list[View] = [Plain(value, value.shape) for value in graph.inputs]
     if picture:
-        axes = NHWC if picture.layout == "nhwc" else NCHW
+        axes = (NHWC if picture.layout == "nhwc" else NCHW)[-len(graph.inputs[0].shape) :]
         views = [Laid(builder.image(views[0], axes, picture), axes, graph.inputs[0].dtype)]
     walker = _Walker(builder, module, "")
     results = list(_flatten(walker.function(function, views)))

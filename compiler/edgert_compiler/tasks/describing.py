@@ -100,7 +100,7 @@ def choose_preprocessing(model: ImportedModel, task: str | None, usage: Usage) -
             f"A task or preprocessing needs a model that takes one picture, such as 1x3x224x224, and this takes "
             f"{inputs}. Set --shape, or leave those options out and call `run`."
         )
-    height, width, channels = (tensor.shape[axis] for axis in ((2, 3, 1) if layout == "nchw" else (1, 2, 3)))
+    height, width, channels = (tensor.shape[axis] for axis in ((-2, -1, -3) if layout == "nchw" else (-3, -2, -1)))
     raw = normalises_pixels(model.module)
     usual = FAMILIES[task].preprocessing if task in FAMILIES else None
     plain = Preprocessing(0, 0, color=usual.color if usual else "rgb")

@@ -8,7 +8,7 @@ import numpy as np
 
 from .heads import BoxHead, Head
 from .sample import Outputs, Sample
-from .sets import RowSet, set_gaps
+from .sets import RowSet, set_gaps, strays_allowed
 
 LOAD_TOLERANCE = 1e-3
 LARGEST_SCALE = float(np.finfo(np.float32).max)
@@ -58,12 +58,17 @@ def expect(
     tolerance: float = LOAD_TOLERANCE,
     head: Head | None = None,
     scales: Outputs | None = None,
+    ties: bool = False,
 ) -> Expectation:
-    """Without `scales`, each output's is its largest value."""
+    """Without `scales`, each output's is its largest value. With `ties`, counted rows may come in another order."""
     results = zip(*(sample.outputs for sample in samples), strict=True)
     scales = list(scales or (np.array(largest(each)) for each in results))
     if head:
-        scales += _answer_scales(head, samples, [tolerance * scale for scale in scales], tolerance)
+        if ties and isinstance(head, BoxHead) and head.counted:  # the outputs that it copies are compared as sets
+            strays = max(strays_allowed(head.answers(sample.outputs)[1][0]) for sample in samples)
+            scales += [np.array(np.inf), np.array((strays + 0.5) / tolerance)]
+        else:
+            scales += _answer_scales(head, samples, [tolerance * scale for scale in scales], tolerance)
         samples = [replace(sample, outputs=[*sample.outputs, *head.answers(sample.outputs)]) for sample in samples]
     return Expectation(samples, scales, tolerance)
 

@@ -102,6 +102,7 @@ class BoxHead:
     classes: int = 0  # how many "class scores" an anchor has; with none, an object has an "index"
     count: Source | None = None  # how many cells are in use
     masks: int | None = None  # the output that has them
+    counted: tuple[int, int] | None = None  # an output and its axis, whose size in a run is that count instead
 
     @property
     def faces(self) -> bool:
@@ -128,7 +129,7 @@ class BoxHead:
         """With no threshold, as the check runs it."""
         real, rows = {source: source.real(outputs) for source in self.sources}, []
         for level in self.levels:
-            index = np.arange(level.rows * level.columns)
+            index = np.arange(self._rows_of(outputs) if self.counted else level.rows * level.columns)
             cell = np.divmod(index, level.columns)[::-1]
             anchors = (
                 level.anchor(lambda source, at: real[source][at], index, cell, number, np)
@@ -138,9 +139,16 @@ class BoxHead:
                 values = [self._columns(at, index) for at in anchors]
             rows.append(np.transpose(values, (2, 0, 1)).reshape(-1, self.row_size))
         candidates = np.concatenate(rows)
+        if self.counted:  # the rest are zeros, so that a board that finds one box more can still be compared
+            return [np.pad(candidates, ((0, self.size - len(candidates)), (0, 0))), np.array([len(candidates)])]
         count = int(np.clip(np.rint(real[self.count][0]), 0, self.size)) if self.count else self.size
         candidates[count:] = np.nan  # as the check finds what no kernel has written
         return [candidates, np.array([count])]
+
+    def _rows_of(self, outputs: Sequence[np.ndarray]) -> int:
+        assert self.counted
+        number, axis = self.counted
+        return outputs[number].shape[axis] if outputs[number].size else 0
 
     def _columns(self, at: Anchor, cells: np.ndarray) -> list[np.ndarray]:
         score, points = self.family.score(at), self.family.points(at)

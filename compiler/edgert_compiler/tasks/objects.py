@@ -38,9 +38,24 @@ def object_head(
             return head
     # The YOLOs that suppress their own boxes end in such a list too.
     if own := _own_rows(model, task, picture, outputs) or _own_lists(model, task, picture, outputs):
-        return replace(own, family=replace(own.family, threshold=FAMILIES[task].threshold))
+        family = replace(own.family, threshold=FAMILIES[task].threshold)
+        return replace(own, family=family, counted=_counted_rows(model, own))
     wanted = "boxes, classes and scores" if task == "objects" else "a row for each cell at this input size"
     raise Error(f"The model's outputs are not those of --task {task}, which has {wanted}: {listed(model.outputs)}.")
+
+
+def _counted_rows(model: ImportedModel, head: BoxHead) -> tuple[int, int] | None:
+    """The head finds a value by its row, so only the number of rows may depend on the data."""
+    read = {source.number for source in head.sources} | {head.masks}
+    counted = [each for each in model.counted if each.output in read]
+    for number, axis, _ in counted:
+        shape = model.outputs[number].shape
+        if math.prod(shape[:axis]) != 1 or shape[axis] != head.size:
+            raise Error(
+                f"Axis {axis} of {listed([model.outputs[number]])} depends on the data, and is not its list of "
+                "detections. Leave that output out with --cut NAME, or leave out --task and call `run`."
+            )
+    return counted[0][:2] if counted else None
 
 
 def _only(role: str, found: list[Tensor]) -> Tensor:

@@ -43,10 +43,11 @@ def _another(height: int, width: int, seed: int) -> np.ndarray:
 
 def picture_layout(tensor: Tensor) -> str | None:
     """Whether a tensor has the shape of pictures with their channels first or last."""
-    if len(tensor.shape) == 4:
+    shape = tensor.shape
+    if len(shape) == 4 or (len(shape) == 3 and sorted(shape)[0] == 3 and sorted(shape)[1] > 4):  # one with no batch
         for channels in (3, 1):
-            for layout, axis in (("nchw", 1), ("nhwc", 3)):
-                if tensor.shape[axis] == channels:
+            for layout, axis in (("nchw", -3), ("nhwc", -1)):
+                if shape[axis] == channels:
                     return layout
     return None
 
@@ -63,7 +64,7 @@ def preprocess(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 def _guess(tensor: Tensor, paint: Painter, seed: int, raw: bool, positive: bool) -> np.ndarray:
     """Values for an input whose range nobody has stated."""
-    if len(tensor.shape) == 3 and tensor.shape[0] == 3 and min(tensor.shape[1:]) > 4:  # as torchvision's detectors take
+    if len(tensor.shape) == 3 and picture_layout(tensor):
         return np.asarray(_guess(tensor._replace(shape=(1, *tensor.shape)), paint, seed, raw, positive)[0])
     generator, layout = np.random.RandomState(seed), picture_layout(tensor)
     if np.dtype(tensor.dtype).kind != "f" and tensor.dtype not in ("int8", "uint8"):
@@ -128,7 +129,7 @@ def make_samples(
         pixels = None
         if preprocessing:
             pixels = paint(preprocessing.height, preprocessing.width, 0)
-            values = [preprocess(pixels, preprocessing).repeat(model.inputs[0].shape[0], axis=0)]
+            values = [np.broadcast_to(preprocess(pixels, preprocessing)[0], model.inputs[0].shape)]
         else:
             values = [_guess(x, paint, 100 * n, raw, positive) for n, x in enumerate(model.inputs)]
         return [_typed(x, tensor.dtype) for x, tensor in zip(values, model.inputs, strict=True)], pixels

@@ -88,6 +88,8 @@ class Assembly:
         ]
         if isinstance(head, BoxHead):
             arguments.append(Argument(Space.THRESHOLD, 0, 4))
+            if head.counted:
+                arguments.append(self.count(*head.counted))
         return Step(f"{head.task} head", self.symbols(partial(emit_head, head, outputs)), tuple(arguments), 1, 0)
 
 

@@ -1,6 +1,6 @@
 """The kernel of a task's head. It is scalar, because it touches each output once, and few of a detector's at all.
 
-Its arguments are the head's sources, its answers and, for a detector, the threshold.
+Its arguments are the head's sources, its answers and, for a detector, the threshold and any count of rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +33,8 @@ def emit_head(head: Head, outputs: Sequence[Tensor], module: KernelModule) -> st
             return value if source.grid == (1, 0) else (value - float(zero)) * float(scale)
 
         if isinstance(head, BoxHead):
-            _candidates(head, load, module.argument(args, len(pointers)).load(), *answers)
+            used = module.argument(args, len(pointers) + 1, "int32").load() if head.counted else None
+            _candidates(head, load, module.argument(args, len(pointers)).load(), used, *answers)
         elif head.task == "embed":
             _unit_vector(head, load, *answers)
         else:
@@ -78,7 +79,7 @@ def _unit_vector(head: VectorHead, load: Load, result: Pointer, length: Pointer)
         result.store(index, (load(head.source, index).astype("float64") * inverse).astype("float32"))
 
 
-def _candidates(head: BoxHead, load: Load, threshold: Expr, rows: Pointer, total: Pointer) -> None:
+def _candidates(head: BoxHead, load: Load, threshold: Expr, used: Expr | None, rows: Pointer, total: Pointer) -> None:
     count = tir.Registers(1, "int32")
     count[0] = T.int32(0)
 
@@ -99,13 +100,18 @@ def _candidates(head: BoxHead, load: Load, threshold: Expr, rows: Pointer, total
 
     for level in head.levels:
         cells: Expr = level.rows * level.columns
-        if head.count:
+        if used is not None:
+            cells = tir.bind(T.min(used, cells))
+        elif head.count:
             cells = tir.bind(T.Cast("int32", T.min(T.max(load(head.count, 0) + 0.5, 0.0), float(cells))))
         with T.serial(0, cells) as index:
             row, column = tir.divide(index, level.columns)
             cell = T.Cast("float32", column), T.Cast("float32", row)
             for number in range(head.family.anchors):
                 consider(level.anchor(load, index, cell, number, _MATHS), index)
+    if head.counted:
+        with tir.loop(count[0] * head.row_size, head.size * head.row_size) as index:
+            rows.store(index, T.float32(0))
     total.store(0, count[0])
 
 
