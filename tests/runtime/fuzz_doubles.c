@@ -81,3 +81,5 @@ uint8_t *edgert_opencl_binary(opencl *session, size_t *size) { return NULL; }
 bool edgert_opencl_begin(opencl *session, bool timed) { return true; }
 bool edgert_opencl_launch(opencl *session, uint32_t step) { return step < session->command_count; }
 bool edgert_opencl_wait(opencl *session, uint32_t first, uint32_t end, uint64_t *nanoseconds) { return true; }
+
+const char *edgert_opencl_hidden_gpu(void) { return NULL; }
