@@ -29,6 +29,8 @@ def build_runner(architecture: str, main: Path | None = None) -> Path:
     program = [main] if main else sorted((_SOURCES / "runtime/tools").glob("*.[ch]"))
     files = [*program, *(file for folder in folders for file in sorted(folder.glob("*.[ch]")))]
     flags = [*zig_target(architecture), *_FLAGS]
+    if architecture == "aarch64":  # no `adrp`, for which a Cortex-A53 needs a fix that Zig's linking does not offer
+        flags.append("-mcmodel=tiny")
     digest = hashlib.sha256(b"".join([" ".join(flags).encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgert")
     name = main.stem if main else "edgert-run"

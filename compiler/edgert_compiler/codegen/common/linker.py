@@ -23,7 +23,12 @@ _LIBRARIES = {
 }
 # Segments of 64 KiB load with any page size; the Pi 5's is 16 KiB.
 _OPTIONS = ("-zdefs", "-znow", "-znoexecstack", "-zmax-page-size=65536", "--strip-debug", "--gc-sections")
-_EMULATIONS = {"x86_64": "elf_x86_64", "aarch64": "aarch64linux", "armv7l": "armelf_linux_eabi"}
+_MACHINES = {
+    "x86_64": ["-m", "elf_x86_64"],
+    # A Cortex-A53 can load from a wrong address after an `adrp` in a page's last two words.
+    "aarch64": ["-m", "aarch64linux", "--fix-cortex-a53-843419"],
+    "armv7l": ["-m", "armelf_linux_eabi"],
+}
 
 
 def link(modules: list[Any], exports: set[str], architecture: str) -> bytes:
@@ -32,7 +37,7 @@ def link(modules: list[Any], exports: set[str], architecture: str) -> bytes:
 
         def lld(*arguments: str) -> subprocess.CompletedProcess[str]:
             zig = Path(ziglang.__file__).with_name("zig")
-            command = [str(zig), "ld.lld", "-shared", "-m", _EMULATIONS[architecture], *arguments]
+            command = [str(zig), "ld.lld", "-shared", *_MACHINES[architecture], *arguments]
             return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
 
         objects = [f"core{number}.o" for number in range(len(modules))]

@@ -17,7 +17,8 @@ from .tir import Expr, Pointer, T
 
 _TRIPLES: dict[str, dict[str, Any]] = {
     "x86_64": {"mtriple": "x86_64-unknown-linux-gnu"},
-    "aarch64": {"mtriple": "aarch64-unknown-linux-gnu", "mattr": ["+neon"]},
+    # A Cortex-A53 can get a 64-bit multiply-add wrong straight after a load or store. No inline loop ends in one.
+    "aarch64": {"mtriple": "aarch64-unknown-linux-gnu", "mattr": ["+neon", "+fix-cortex-a53-835769"]},
     # With a three-part triple LLVM calls helpers that no library supplies.
     "armv7l": {"mtriple": "armv7a-unknown-linux-gnueabihf", "mattr": ["+neon"], "mfloat-abi": "hard"},
 }
