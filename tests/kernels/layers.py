@@ -180,8 +180,14 @@ class Cases:
         mixed = node("Transpose", node("MatMul", shares, value), perm=(0, 2, 1, 3))
         return node("Abs", node("Reshape", mixed, [batch, tokens, heads * size]))
 
+    def multi_query(self):
+        node, name = self.graph.node, f"shared{self.graph.count()}"
+        queries, shared = self.graph.input(f"{name}_queries", (2, 3, 7, 5)), self.graph.input(name, (2, 1, 6, 5))
+        return node("MatMul", node("MatMul", queries, node("Transpose", shared, perm=(0, 1, 3, 2))), shared)
+
 
 KINDS = (
     "pointwise", "general", "first_layer", "grouped", "depthwise", "three_by_three", "pooling", "dense", "bottlenecks",
     "long_chain", "squeeze_and_excite", "shuffle", "resize", "transposed", "detector_head", "normalised", "attention",
+    "multi_query",
 )  # fmt: skip

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .call import Call, Handler, Lowered
-from .channels import lower_product
+from .channels import as_image, as_tensor, lower_product
 from .nodes import Array, Axis, Conv, Resample, Samples
 from .spatial import image_axes, window
 from .views import BATCH, CHANNELS, NHWC, Laid, Moved, View, contents, steps_of
@@ -79,20 +79,19 @@ def _transposed_convolution(call: Call) -> Lowered:
 
 def _matmul(call: Call) -> Lowered:
     view, matrix = call.arguments[0], contents(call.arguments[1])
-    if matrix is None:
+    if matrix is None or matrix.ndim != 2:
         return lower_product(call)
-    if matrix.ndim != 2 or len(view.shape) > 4:
-        return None
     if isinstance(view, Moved) and _flattens(view):
         # The window covers the whole image, and the weights take the order that the features would have been put in.
         batch, height, width, depth = view.image.shape
         weights = matrix[np.argsort(view.index[0])].T.reshape(-1, height, width, depth)
         conv = _with_scales(_conv(call, weights, Axis(height), Axis(width)), call.arguments[1], 1)
         return Laid(call.builder.add(conv, [view.image], (batch, 1, 1, len(weights))), (BATCH, CHANNELS))
-    axes = view.axes if isinstance(view, Laid) and view.axes[-1] == CHANNELS else NHWC[-len(view.shape) :]
-    source = call.builder.image(view, axes)
+    axes = view.axes if isinstance(view, Laid) and view.axes[-1] == CHANNELS else None
+    source = call.builder.image(view, axes) if axes else as_image(call.builder, view)
     conv = _with_scales(_conv(call, matrix.T[:, None, None, :]), call.arguments[1], 1)
-    return Laid(call.builder.add(conv, [source], (*source.shape[:CHANNELS], matrix.shape[1])), axes)
+    result = call.builder.add(conv, [source], (*source.shape[:CHANNELS], matrix.shape[1]))
+    return Laid(result, axes) if axes else as_tensor(call.builder, result, call.shape)
 
 
 def _flattens(view: Moved) -> bool:
