@@ -1,6 +1,7 @@
-"""llvm-mca's cycles for the product loops of a model: `python -m benchmarks.hot_loops [MODEL]`.
+"""Modelled cycles for the product loops of a model: `python -m benchmarks.hot_loops [MODEL]`.
 
-These are simulations of the pipeline with every load hitting L1, not measurements of a board.
+These are counts by the Cortex-A53's issue rules or by llvm-mca, with every load hitting L1. They are not
+measurements of a board.
 """
 
 import argparse
@@ -15,16 +16,11 @@ from edgert_compiler.graph.from_relax import lower_graph
 from edgert_compiler.quantise.formats import choose_numbers
 from edgert_compiler.targets.cpus import TARGETS, Target
 
-from . import zoo
+from . import a53_issue, zoo
 
-# LLVM's model of the A53 lets no load issue beside arithmetic, which its A55 model does. Its A72 is the A57's model,
-# which is also the nearest that its 32-bit back end has.
-_SIMULATED = [
-    ("rpi3", "aarch64", "cortex-a53"),
-    ("rpi3", "aarch64", "cortex-a55"),
-    ("rpi4", "aarch64", "cortex-a72"),
-    ("rpi3-32", "armv7a-linux-gnueabihf", "cortex-a57"),
-]
+# `a53_issue.cycles` of the largest convolution loops in ncnn 1.0.20261020's wheels, as multiply-adds and cycles: the
+# 8x12 tile that it has for the A53, and the 4x8 tile that it has for every armv7 core.
+NCNN_ON_A53 = {"rpi3": (96, 128), "rpi3-32": (32, 65)}
 _MULTIPLY_ADD = re.compile(r"fmla\s+v\d+\.4s|v(mla|fma)\.f32\s+q")
 
 
@@ -59,9 +55,15 @@ def product_loops(text: str) -> list[tuple[str, ...]]:
     return [loop for loop in inner_loops(text) if any(re.search(r"\[\d\]$", line) for line in multiply_adds(loop))]
 
 
-def _cycles(loop: tuple[str, ...], triple: str, cpu: str) -> float:
+def depth_loops(text: str) -> list[tuple[str, ...]]:
+    """The product loops that are all inline assembly, whose labels LLVM makes temporary."""
+    return [loop for loop in product_loops(text) if ".Ltmp" in loop[-1]]
+
+
+def _a72_cycles(loop: tuple[str, ...]) -> float:
+    """llvm-mca is of no use for the A53: its model lets no load issue beside arithmetic."""
     source = "\n".join([f"{loop[-1].split()[-1]}:", *loop])
-    command = ["llvm-mca", f"-mtriple={triple}", f"-mcpu={cpu}", "-iterations=100"]
+    command = ["llvm-mca", "-mtriple=aarch64", "-mcpu=cortex-a72", "-iterations=100"]
     report = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
     return int(re.findall(r"Total Cycles:\s+(\d+)", report)[0]) / 100
 
@@ -70,12 +72,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="mobilefacenet", choices=zoo.MODELS)
     module = import_model(zoo.model_path(parser.parse_args().model)).module
-    print("target    simulated on  copies  instructions  multiply-adds  cycles")
-    for name, triple, cpu in _SIMULATED:
-        loops = product_loops(assembly(module, TARGETS[name]))
+    print("target    copies  instructions  multiply-adds  cycles  for each  ncnn's")
+    for name, count in {"rpi3": a53_issue.cycles, "rpi3-32": a53_issue.cycles, "rpi4": _a72_cycles}.items():
+        loops = depth_loops(assembly(module, TARGETS[name]))
         shapes = {(len(loop), len(multiply_adds(loop))): loop for loop in loops}
-        for shape, copies in Counter((len(loop), len(multiply_adds(loop))) for loop in loops).most_common(2):
-            print(f"{name:10}{cpu:12}{copies:8}{shape[0]:14}{shape[1]:15}{_cycles(shapes[shape], triple, cpu):8.0f}")
+        peer = f"{NCNN_ON_A53[name][1] / NCNN_ON_A53[name][0]:8.2f}" if name in NCNN_ON_A53 else ""
+        for (length, sums), copies in Counter((len(loop), len(multiply_adds(loop))) for loop in loops).most_common(3):
+            cycles = count(shapes[length, sums])
+            print(f"{name:10}{copies:6}{length:14}{sums:15}{cycles:8.0f}{cycles / sums:10.2f}{peer}")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ TARGETS = {
         _RPI3,
         _RPI3_32,
         replace(_RPI3, name="rpi4", cores=(_A72,)),
-        replace(_RPI3_32, name="rpi4-32"),
+        replace(_RPI3_32, name="rpi4-32", cores=(replace(_A7, in_order=False),)),
         replace(_RPI5, dot_product=True, half_arithmetic=True),
         replace(_RPI3, name="rk3399", cores=(_A72, _A53), threads=6),
         _AVX2,

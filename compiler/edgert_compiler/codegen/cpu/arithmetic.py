@@ -14,6 +14,7 @@ from .neon.by_lane import ByLane, HalfByLane
 from .neon.in_order import InOrder
 from .neon.loop import Loop
 from .neon.paired import PRODUCTS, Paired
+from .neon.staggered import Staggered
 from .vector_math import multiply_add
 
 _LATENCY = 8  # in slots: fewer independent sums than this leave the multipliers waiting
@@ -48,7 +49,7 @@ class Float:
         return bound + 0.12 * (pixels + vectors) + 0.2 * vectors * streams
 
     def neon_loop(self, core: Core) -> type[Loop]:
-        return InOrder if core.in_order else ByLane
+        return InOrder if core.in_order else ByLane if self.target.architecture == "aarch64" else Staggered
 
     def load_weights(self, panel: Pointer, vector: int) -> Expr:
         return panel.load(vector * self.target.lanes, self.target.lanes)

@@ -1,112 +1,86 @@
-"""The loop by lane for cores that issue in order: each register is reloaded while others are in use."""
+"""The loop by lane for the Cortex-A53, whose issue rules are in ncnn's arm-a53-a55-dual-issue.md.
 
-import itertools
+An integer instruction issues beside a multiply-add. A vector load does not, moves 64 bits a cycle, and cannot issue
+four cycles after a multiply-add. So the loop runs in beats: some multiply-adds, then a cycle that loads the lower half
+of one register and inserts the upper half of the one before, which came through integer registers.
+"""
+
+import functools
+import heapq
 from collections import deque
-from dataclasses import dataclass, replace
 
-from .loop import Loop
+from .staggered import Load, Staggered
 
-_LATENCY = 3  # multiply-adds between a load and its insert, and between that and its first use
+_RUN = 3  # the multiply-adds of a beat that needs no idle cycle
+_LATENCY = 2  # multiply-adds between an insert and the register's first use
 
-
-@dataclass(frozen=True)
-class _Load:
-    """Fills a register in parts that an in-order core can issue beside arithmetic."""
-
-    low: str
-    high: str = ""
-    insert: str = ""
-    # Counted in multiply-adds: when it should start, and the first that reads it.
-    start: int = 0
-    needed: int = 0
+Window = tuple[int, int]  # in multiply-adds done: when a load may start, and when it must be whole
+Beat = tuple[int, int | None]  # its multiply-adds, and the queue whose next load it starts
 
 
-class InOrder(Loop):
-    """Pixels come two updates at a time, into two banks in turn. No load goes past the end of the data."""
+@functools.cache
+def _fewest_cycles(products: int, queues: tuple[tuple[Window, ...], ...]) -> tuple[Beat, ...]:
+    """An A* search. A state is the multiply-adds done, the loads started of each queue, and the last one's deadline."""
+    loads, idle = sum(map(len, queues)), products + 1
+    frontier: list[tuple[int, int, int, int, tuple[int, ...], int, tuple[Beat, ...]]]
+    frontier, least = [(0, 0, 0, 0, (0,) * len(queues), idle, ())], dict[object, int]()
+    while True:
+        _, _, _, done, started, due, beats = heapq.heappop(frontier)
+        if (done, sum(started), due) == (products, loads, idle):
+            return beats
+        cycles = least.get((done, started, due), 0)
+        heads = {q: queue[started[q]] for q, queue in enumerate(queues) if started[q] < len(queue)}
+        for stop in range(done, min(products, due, *(deadline for _, deadline in heads.values())) + 1):
+            spent = cycles + (_RUN + 1 if stop - done <= _RUN else stop - done + 2)
+            for choice in (None, *(q for q, (free, _) in heads.items() if free <= stop)):
+                counts = tuple(count + (q == choice) for q, count in enumerate(started))
+                state = stop, counts, idle if choice is None else min(heads[choice][1], products)
+                if state not in least or spent < least[state]:
+                    least[state], left = spent, loads - sum(counts) + (choice is not None)
+                    bound = spent + max(products - stop + left, (_RUN + 1) * left)
+                    heapq.heappush(frontier, (bound, -spent, len(least), *state, (*beats, (stop - done, choice))))
 
-    @property
-    def _first_weight(self) -> int:
-        """The pixels' registers come first, because armv7 multiplies by a lane of the first eight only."""
-        return self.pixels + self.pixels % 2 * self.wide
 
-    @property
-    def fixed_registers(self) -> int:
-        return self._first_weight + self.vectors
-
-    def instructions(self) -> list[str]:
-        start = [*self._load_pixels(0), *(self._load_weight(vector) for vector in range(self.vectors - 1))]
-        lines = [line for load in start for line in (load.low, load.high, load.insert) if line]
-        trips = max(self.depth - 2, 0) // 4
-        return lines + self.repeat(trips, 4, self._schedule(0, 4)) + self._schedule(4 * trips, self.depth)
-
-    def _timetable(self, first: int, stop: int) -> list[_Load]:
-        """A weight is loaded as soon as its register is free, and the pixels are spread between the weights."""
-        loads, run = [], len(self._products(first, 0))
-        update = run * self.vectors
-        for k, now in zip(range(first, stop), itertools.count(0, update), strict=False):
-            for vector in range(self.vectors if k + 1 < self.depth else 1):
-                free, load = now + vector * run, self._load_weight((vector - 1) % self.vectors)
-                loads.append(replace(load, start=free, needed=free + update - run))
-            for number, load in enumerate(self._load_pixels(k + 2) if k % 2 == 0 and k + 2 < self.depth else ()):
-                turn, gap = divmod(number, 2 * self.vectors)
-                delay = gap * run + min(_LATENCY * (turn + 1), run - 1)
-                loads.append(replace(load, start=now + delay, needed=now + 2 * update))
-        return sorted(loads, key=lambda load: load.start)
-
-    def _schedule(self, first: int, stop: int) -> list[str]:
-        """A Cortex-A53 pairs an integer load with a multiply-add, and a 64-bit load with the last one's insert."""
+class InOrder(Staggered):
+    def arrange(self, products: list[str], weights: list[Load], pixels: list[Load], upkeep: list[str]) -> list[str]:
+        queues, waiting, chores = (deque(weights), deque(pixels)), deque(products), deque(upkeep)
+        windows = tuple(tuple((load.free, max(load.needed - _LATENCY, load.free)) for load in q) for q in queues)
         lines: list[str] = []
-        queue, idle = deque(self._timetable(first, stop)), _Load("", needed=2**31)
-        flying, issued = idle, -_LATENCY
+        flying = idle = Load(0, 0, "")
+        for count, choice in _fewest_cycles(len(products), windows):
+            load, high = idle if choice is None else queues[choice].popleft(), deque(flying.high)
+            vector_cycle = [line for line in (load.low, flying.insert) if line]
+            for left in reversed(range(count)):
+                beside = [(high or chores).popleft()] if high or chores else []
+                # Two instructions fill a cycle, so this leaves one idle, four cycles before a vector load.
+                pause = left == _RUN or (left == 0 and not vector_cycle)
+                lines += [waiting.popleft(), *([*beside, "nop", "nop", "nop"][:3] if pause else beside)]
+            lines, flying = [*lines, *high, *vector_cycle], load
+        for _ in range(1 if upkeep else 3):  # the branch shares the last cycle, and nothing waits for the last beat
+            if lines[-1] == "nop":
+                lines.pop()
+        return [*lines, *chores]
 
-        def issue(load: _Load, now: int) -> None:
-            nonlocal flying, issued
-            lines.extend([flying.high if issued == now else "", load.low, flying.insert])
-            flying, issued = load, now
+    def _upper_half(self, register: int, pointer: str, words: int) -> tuple[tuple[str, ...], str]:
+        """The integer loads and the insert. On armv7 `register` is the double register itself."""
+        if not self.wide:
+            loads = tuple(f"ldr {spare}, [{pointer}], #4" for spare in self.spares[:words])
+            return loads, f"vmov d{register}, {', '.join(self.spares)}"
+        (spare,) = self.spares
+        target = spare if words == 2 else f"${{{spare[1:]}:w}}"
+        return (f"ldr {target}, [{pointer}], #8",), f"ins v{register}.d[1], {spare}"
 
-        products = [line for k in range(first, stop) for v in range(self.vectors) for line in self._products(k, v)]
-        for now, product in enumerate(products):
-            if queue and queue[0].start <= now and (flying is idle or now - issued >= _LATENCY):
-                issue(queue.popleft(), now)
-            while any(load.start <= now and load.needed <= now + _LATENCY for load in queue):
-                issue(queue.popleft(), now)
-            if flying.needed <= now + _LATENCY * (now - issued >= _LATENCY):
-                issue(idle, now)
-            lines += [product, flying.high if issued == now else ""]
-        for load in (*queue, idle):
-            issue(load, len(products))
-        return [line for line in lines if line]
-
-    def _products(self, k: int, vector: int) -> list[str]:
-        return self.multiply(vector, self._first_weight + vector, [self._pixel_lane(p, k) for p in range(self.pixels)])
-
-    def _pixel_lane(self, pixel: int, k: int) -> tuple[int, int]:
-        """aarch64 holds two pixels in a vector register; armv7 one in a double register."""
-        bank = k // 2 % 2
-        if self.wide:
-            return bank * (self._first_weight // 2) + pixel // 2, pixel % 2 * 2 + k % 2
-        return bank * self.pixels + pixel, k % 2
-
-    def _load_pixels(self, k: int) -> list[_Load]:
-        pair, loads = k + 1 < self.depth, []
-        for pixel in range(0, self.pixels, 2 if self.wide else 1):
-            n, pointer = self._pixel_lane(pixel, k)[0], self.pointer(pixel)
-            if not self.wide:
-                loads.append(_Load(f"vld1.32 {{d{n}{'' if pair else '[0]'}}}, [{pointer}]!"))
-                continue
-            low = f"ldr {'d' if pair else 's'}{n}, [{pointer}], #8"
-            spare = self.spare if pair else f"${{{self.spare[1:]}:w}}"
-            high = (f"ldr {spare}, [{self.pointer(pixel + 1)}], #8", f"ins v{n}.d[1], {self.spare}")
-            loads.append(_Load(low, *(high if pixel + 1 < self.pixels else ())))
+    def _load_pixels(self, k: int, free: int, needed: int) -> list[Load]:
+        loads, words = [], min(self.depth - k, 2)
+        for pixel in range(0, self.pixels, 2):
+            upper = self._upper_half(self._pixel_lane(pixel + 1, k)[0], self.pointer(pixel + 1), words)
+            high, insert = upper if pixel + 1 < self.pixels else ((), "")
+            loads.append(Load(free, needed + pixel, self._load_pixel(pixel, k), high, insert))
         return loads
 
-    def _load_weight(self, vector: int) -> _Load:
-        n = self._first_weight + vector
-        if self.kind == "float16" and self.wide:
-            return _Load(f"ldr d{n}, [{self.panel}], #8", insert=f"fcvtl v{n}.4s, v{n}.4h")
+    def _load_weight(self, weight: int, free: int, needed: int) -> Load:
         if self.kind == "float16":
-            return _Load(f"vld1.16 {{d{2 * n}}}, [{self.panel}:64]!", insert=f"vcvt.f32.f16 q{n}, d{2 * n}")
-        if not self.wide:
-            return _Load(f"vld1.32 {{d{2 * n}, d{2 * n + 1}}}, [{self.panel}:128]!")
-        high = f"ldr {self.spare}, [{self.panel}, #-8]"
-        return _Load(f"ldr d{n}, [{self.panel}], #16", high, f"ins v{n}.d[1], {self.spare}")
+            return super()._load_weight(weight, free, needed)
+        n = self._register(weight)
+        low = f"ldr d{n}, [{self.panel}], #8" if self.wide else f"vld1.32 {{d{2 * n}}}, [{self.panel}:64]!"
+        return Load(free, needed, low, *self._upper_half(n if self.wide else 2 * n + 1, self.panel, 2))

@@ -39,9 +39,10 @@ class Loop(ABC):
 
     def __post_init__(self) -> None:
         self.pixels = len(self.rows)
-        # Operands: the sums, then the pixels' pointers, the panel, the prefetch address, a counter and a spare.
+        # Operands: the sums, then the pixels' pointers, the panel, the prefetch address, a counter and 64 spare bits.
         first = self.pixels * (self.vectors + 1)
-        self.panel, self._ahead, self._counter, self.spare = (f"${first + number}" for number in range(4))
+        operands = (f"${first + number}" for number in range(4 if self.wide else 5))
+        self.panel, self._ahead, self._counter, *self.spares = operands
 
     @property
     @abstractmethod
@@ -73,19 +74,22 @@ class Loop(ABC):
         return [f"ld1 {{{', '.join(group)}}}, [{self.panel}], #{size * len(group)}" for group in groups]
 
     def repeat(self, trips: int, updates: int, body: list[str]) -> list[str]:
-        if trips < 2:
-            return body * trips
+        return body * trips if trips < 2 else self.counted(trips, self.upkeep(updates) + body)
+
+    def upkeep(self, updates: int) -> list[str]:
+        """What each trip must do, anywhere in its body but in this order: prefetch, and count down."""
         advance = 4 * round(updates * self.pace / 4)
-        if self.wide:
-            fetch = "prfm pldl2keep,"
-            count = [f"movz {self._counter}, #{trips & 0xFFFF}", f"movk {self._counter}, #{trips >> 16}, lsl #16"]
-        else:
-            fetch, advance = "pld", min(advance, 1020)
-            count = [f"movw {self._counter}, #{trips & 0xFFFF}", f"movt {self._counter}, #{trips >> 16}"]
+        fetch, advance = ("prfm pldl2keep,", advance) if self.wide else ("pld", min(advance, 1020))
         prefetch = [f"{fetch} [{self._ahead}, #{offset}]" for offset in range(0, advance, CACHE_LINE)]
         prefetch += [f"add {self._ahead}, {self._ahead}, #{advance}"] * bool(advance)
-        count_down = f"subs {self._counter}, {self._counter}, #1"
-        return [*count[: 1 + (trips > 0xFFFF)], "1:", *prefetch, count_down, *body, "bne 1b"]
+        return [*prefetch, f"subs {self._counter}, {self._counter}, #1"]
+
+    def counted(self, trips: int, body: list[str]) -> list[str]:
+        if self.wide:
+            count = [f"movz {self._counter}, #{trips & 0xFFFF}", f"movk {self._counter}, #{trips >> 16}, lsl #16"]
+        else:
+            count = [f"movw {self._counter}, #{trips & 0xFFFF}", f"movt {self._counter}, #{trips >> 16}"]
+        return [*count[: 1 + (trips > 0xFFFF)], "1:", *body, "bne 1b"]
 
     @cached_property
     def _assembly(self) -> str:
@@ -98,10 +102,11 @@ class Loop(ABC):
     def definition(self) -> str:
         slots = [row * self.vectors + vector for row in self.rows for vector in range(self.vectors)]
         sums, pointers = len(slots), [f"%pixel{pixel}" for pixel in range(self.pixels)] + ["%panel", "%ahead"]
-        results = "{" + ", ".join([_SUM] * sums + ["ptr"] * len(pointers) + ["i64" if self.wide else "i32"] * 2) + "}"
+        integers = ["i64" if self.wide else "i32"] * (1 + len(self.spares))
+        results = "{" + ", ".join([_SUM] * sums + ["ptr"] * len(pointers) + integers) + "}"
         clobbers = [f"~{{{'v' if self.wide else 'q'}{number}}}" for number in range(self.fixed_registers)]
         tied = [str(operand) for operand in range(sums + len(pointers))]
-        constraints = ["=&w"] * sums + ["=&r"] * (len(pointers) + 2) + tied + clobbers + ["~{cc}", "~{memory}"]
+        constraints = ["=&w"] * sums + ["=&r"] * len(pointers + integers) + tied + clobbers + ["~{cc}", "~{memory}"]
         inputs = [f"{_SUM} %old{n}" for n in range(sums)] + [f"ptr {pointer}" for pointer in pointers]
         parameters = ", ".join(f"ptr {name}" for name in ["%sums", *pointers[-2:], *pointers[:-2]])
         lines = [f"define void @{self.name}({parameters}) alwaysinline {{"]
