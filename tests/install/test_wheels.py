@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 from edgert_models.onnx_builder import OnnxBuilder
+from kernels.errata import assert_safe_in_any_layout
 from support import ROOT, need, need_program, python_folder
 
 MACHINES = {"x86_64": "X86-64", "aarch64": "AArch64", "armv7l": "ARM"}
@@ -31,6 +32,12 @@ def test_the_library_is_small_and_needs_only_an_old_c_library(wheel, architectur
         assert {"libc.so.6"} <= set(re.findall(r"NEEDED.*\[(.*)\]", facts)) <= C_LIBRARY
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", facts))) <= 28
         assert set(re.findall(r"LOAD .* (0x\w+)$", facts, re.MULTILINE)) == {"0x10000"}
+
+
+@pytest.mark.parametrize("name", ["libedgert.so", "edgert-run"])
+def test_the_aarch64_wheel_avoids_the_cortex_a53s_errata(wheel, name):
+    with zipfile.ZipFile(wheel("aarch64")) as archive:
+        assert_safe_in_any_layout(archive.read(f"edgert/{name}"))
 
 
 def test_the_library_exports_its_header_and_nothing_else(wheel, tmp_path):

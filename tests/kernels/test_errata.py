@@ -1,46 +1,14 @@
 """aarch64 code avoids the sequences of Cortex-A53 errata 835769 and 843419, which no emulator gets wrong."""
 
-import struct
 import subprocess
 import sys
 from types import SimpleNamespace
-
-import numpy as np
 
 from edgert_cli.machines.cross import build_runner, zig_target
 from edgert_compiler.codegen.common.linker import link
 from edgert_compiler.codegen.common.llvm import KernelModule
 from edgert_compiler.targets.cpus import TARGETS
-
-
-def code_of(elf):
-    """The address and the words of each executable section."""
-    (table,), (size, count) = struct.unpack_from("<Q", elf, 40), struct.unpack_from("<HH", elf, 58)
-    sections = (struct.unpack_from("<8x4Q", elf, table + n * size) for n in range(count))
-    return [(at, np.frombuffer(elf, "<u4", length // 4, offset)) for flags, at, offset, length in sections if flags & 4]
-
-
-def touches_memory(words):
-    return words & 0x0A000000 == 0x08000000
-
-
-def is_adrp(words):
-    return words & 0x9F000000 == 0x90000000
-
-
-def is_long_multiply_add(words):
-    return (words >> 24 == 0x9B) & np.isin(words >> 21 & 7, (0, 1, 5)) & (words >> 10 & 31 != 31)
-
-
-def hazards(elf):
-    found = []
-    for start, words in code_of(elf):
-        found += [835769] * int((touches_memory(words[:-1]) & is_long_multiply_add(words[1:])).sum())
-        for n in np.flatnonzero(is_adrp(words[:-2]) & touches_memory(words[1:-1])):
-            later = words[n + 2 : n + 4]
-            based_on_it = (later & 0x3B000000 == 0x39000000) & (later >> 5 & 31 == words[n] & 31)
-            found += [843419] * bool((start + 4 * n) % 4096 >= 4088 and based_on_it.any())
-    return found
+from kernels.errata import assert_safe_in_any_layout, code_of, hazards, is_long_multiply_add
 
 
 def test_the_linker_moves_a_load_that_follows_an_adrp_at_a_pages_end(tmp_path):
@@ -68,8 +36,4 @@ def test_a_kernels_long_multiply_add_never_follows_a_load():
 
 
 def test_the_cross_built_runner_avoids_both():
-    runner = build_runner("aarch64").read_bytes()
-
-    assert hazards(runner) == []
-    # Only the C library's start-up code takes a page's address, and its stubs, whose x16 is never at a page's end.
-    assert sum((is_adrp(words) & (words & 31 != 16)).sum() for _, words in code_of(runner)) < 10
+    assert_safe_in_any_layout(build_runner("aarch64").read_bytes())
