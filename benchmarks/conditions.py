@@ -3,8 +3,6 @@
 A condition is a function of an RGB picture, the five landmarks of its face, and a generator of random numbers.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 from pathlib import Path

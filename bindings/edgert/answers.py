@@ -1,7 +1,5 @@
 """What a task's methods return."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

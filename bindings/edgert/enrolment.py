@@ -1,7 +1,5 @@
 """From photos and folders of photos into a gallery."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path

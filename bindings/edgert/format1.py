@@ -4,8 +4,6 @@ A decoder yields, for each stride, the candidates whose score reaches `floor`: t
 landmarks (n, 5, 2), in the pixels of the model's input.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

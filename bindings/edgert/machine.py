@@ -1,7 +1,5 @@
 """What smoke, bench, doctor, eval and tune ask of a machine."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol

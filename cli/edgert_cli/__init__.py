@@ -1,7 +1,5 @@
 """The `edgert` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(args) -> int`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import signal

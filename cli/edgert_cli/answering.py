@@ -1,7 +1,5 @@
 """What the commands that answer pictures share."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

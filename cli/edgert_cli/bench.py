@@ -1,7 +1,5 @@
 """`edgert bench`: latency, memory and where the time goes."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

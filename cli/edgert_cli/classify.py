@@ -1,7 +1,5 @@
 """Say what pictures show."""
 
-from __future__ import annotations
-
 import argparse
 
 from edgert.model import load

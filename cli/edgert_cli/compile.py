@@ -1,7 +1,5 @@
 """`edgert compile`: a model file or a named model to a bundle."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

@@ -1,7 +1,5 @@
 """Say what is where in pictures."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

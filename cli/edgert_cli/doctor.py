@@ -1,7 +1,5 @@
 """`edgert doctor`: what this machine or a board is, and the --target to compile for."""
 
-from __future__ import annotations
-
 import argparse
 
 from .machines import add_machine_argument, connect

@@ -1,7 +1,5 @@
 """`edgert eval`: how often a classifier is right on photos that are sorted into a folder for each class."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import re

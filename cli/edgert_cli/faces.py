@@ -1,7 +1,5 @@
 """Enrol people in a gallery, and put names to faces."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import json
@@ -18,8 +16,10 @@ from edgert.faces.orientation import Orientation
 from edgert.faces.pipeline import FacePipeline
 from edgert.faces.thresholds import suggest_threshold
 from edgert.faces.vetting import Candidate, objections
-from edgert.pictures.annotation import Mark, annotate, check_replaceable, save
+from edgert.pictures.annotation import Mark, annotate, save
 from edgert.pictures.picture import Picture
+
+from .answering import check_annotation
 
 _DEFAULTS = {"gallery": "faces.db", "detector": "detector.tar", "embedder": "embedder.tar"}
 _NAMED_MODELS = {"detector": "yunet", "embedder": "mobilefacenet"}
@@ -122,12 +122,7 @@ def _enroll_from_camera(args: argparse.Namespace) -> int:
 
 def _identify(args: argparse.Namespace) -> int:
     """name the faces in pictures"""
-    if args.annotate and len(args.images) > 1:
-        raise Error("--annotate writes one picture, so give one")
-    if args.annotate:
-        if args.annotate.exists() and Path(args.images[0]).exists() and args.annotate.samefile(args.images[0]):
-            raise Error("--annotate would overwrite the photo; give another file name")
-        check_replaceable(args.annotate)
+    check_annotation(args.annotate, args.images)
     Gallery(args.gallery).close()  # a mistyped path must not become an empty gallery
     reports: list[dict[str, Any]] = []
     orientation = Orientation()

@@ -1,7 +1,5 @@
 """`edgert inspect`: what a bundle holds. None of its code is loaded."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`edgert models`: lists the named models."""
 
-from __future__ import annotations
-
 import argparse
 import json
 

@@ -1,7 +1,5 @@
 """What the commands about bundles and machines share: option types and plain-text tables."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

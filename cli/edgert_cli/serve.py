@@ -1,7 +1,5 @@
 """Recognise faces or classify from a camera, or install that as a systemd service."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 from pathlib import Path

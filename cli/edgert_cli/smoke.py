@@ -1,7 +1,5 @@
 """`edgert smoke`: do these bundles give right, repeatable results, in time, on this machine or a board?"""
 
-from __future__ import annotations
-
 import argparse
 import re
 import sys

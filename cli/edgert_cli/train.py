@@ -1,7 +1,5 @@
 """`edgert train`: folders of photos to a classifier's bundle."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import time

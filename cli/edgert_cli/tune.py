@@ -1,7 +1,5 @@
 """`edgert tune`: measures kernel choices for a model, here or on a board."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import time

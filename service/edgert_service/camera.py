@@ -1,7 +1,5 @@
 """Keeps a source's program running, and holds only its newest frame."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import logging
@@ -11,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+from typing import Self
 
 import numpy as np
 
@@ -101,7 +100,7 @@ class Camera:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="camera", daemon=True)
 
-    def __enter__(self) -> Camera:
+    def __enter__(self) -> Self:
         self._thread.start()
         return self
 

@@ -4,8 +4,6 @@ A capture can hang for good, and only a process can be killed and so made to rel
 standard input, where other users cannot read a URL's password as they could on a command line.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import struct

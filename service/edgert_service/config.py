@@ -2,8 +2,6 @@
 
 # ruff: noqa: RUF009 - the calls in these defaults make dataclass fields
 
-from __future__ import annotations
-
 import dataclasses
 import difflib
 import ipaddress

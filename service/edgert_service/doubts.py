@@ -1,7 +1,5 @@
 """Examines each visitor's face once, since that costs five embeddings."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

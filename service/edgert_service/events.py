@@ -1,7 +1,5 @@
 """A visit as the outputs report it, and the output that writes JSON lines."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -3,8 +3,6 @@
 The service cannot see home folders, so its read-only files go to /etc/edgert and its gallery to /var/lib/edgert.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import re

@@ -1,7 +1,5 @@
 """Decides which frames are worth analysing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 _CELLS = 40  # along the picture's longer side

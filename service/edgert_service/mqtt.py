@@ -1,7 +1,5 @@
 """Events over MQTT, with Home Assistant's discovery. The network is only ever touched by paho's own thread."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -10,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from typing import Any
+from typing import Any, Self
 
 import paho.mqtt.client as paho
 
@@ -56,7 +54,7 @@ class Publisher:
         if settings.tls:
             client.tls_set_context(_tls_context(settings))
 
-    def __enter__(self) -> Publisher:
+    def __enter__(self) -> Self:
         port = self._settings.port or (8883 if self._settings.tls else 1883)
         self._client.connect_async(self._settings.host, port, _KEEPALIVE_SECONDS)
         self._client.loop_start()

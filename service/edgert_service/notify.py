@@ -1,7 +1,5 @@
 """systemd's notification protocol: one datagram for each piece of news."""
 
-from __future__ import annotations
-
 import logging
 import os
 import socket

@@ -1,7 +1,5 @@
 """Takes faces for enrolment from a camera."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The loop: the newest frame, the motion gate, the recogniser, visits, and the outputs."""
 
-from __future__ import annotations
-
 import logging
 import signal
 import time

@@ -1,7 +1,5 @@
 """The programs that deliver frames, and the layout of what they write."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import re

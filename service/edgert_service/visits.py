@@ -1,7 +1,5 @@
 """Turns many frames of one visitor into one event."""
 
-from __future__ import annotations
-
 from edgert.faces.gallery import UNKNOWN
 from edgert.pictures.annotation import Mark
 

@@ -1,7 +1,5 @@
 """The page, its picture and the metrics. Each viewer has a thread, so a slow one holds up only itself."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hmac
@@ -15,7 +13,7 @@ import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from edgert.errors import Error
@@ -57,7 +55,7 @@ class WebServer(socketserver.ThreadingTCPServer):
                 "change web.host or web.port, or set web.enabled = false"
             ) from None
 
-    def __enter__(self) -> WebServer:
+    def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.2,), name="web", daemon=True).start()
         host = f"[{self.settings.host}]" if ":" in self.settings.host else self.settings.host
         log.info("the page is at http://%s:%d/", host, self.server_address[1])

@@ -1,7 +1,5 @@
 """Turning what callers pass into the dense arrays that kernels read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading a bundle's manifest without loading any of its code."""
 
-from __future__ import annotations
-
 import json
 import tarfile
 from typing import Any

@@ -1,7 +1,5 @@
 """A loaded bundle, from tensors to tensors."""
 
-from __future__ import annotations
-
 import os
 from functools import cached_property
 from typing import Any, NamedTuple, Self

@@ -1,7 +1,5 @@
 """libedgert, and the conversions that every call into it needs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any

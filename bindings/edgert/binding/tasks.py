@@ -1,7 +1,5 @@
 """A task in C's terms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..manifest import FACE_TASKS, TASKS, Preprocessing

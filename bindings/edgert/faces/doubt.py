@@ -4,8 +4,6 @@ Two people behind the same mask, or in the same glare, look alike to an embedder
 each asks how much an embedding depends on the face itself. benchmarks/face_conditions.py measures the result.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,13 +1,11 @@
 """Named faces, and the rules for giving a new face one of their names."""
 
-from __future__ import annotations
-
 import math
 import os
 import sqlite3
 import unicodedata
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -175,7 +173,7 @@ class Gallery:
     def close(self) -> None:
         self._file.close()
 
-    def __enter__(self) -> Gallery:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

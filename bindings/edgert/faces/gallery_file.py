@@ -1,7 +1,5 @@
 """The gallery's SQLite file: private to its owner, whole after any crash, and empty of what was removed."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import threading

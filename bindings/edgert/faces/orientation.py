@@ -1,7 +1,5 @@
 """Notices a camera that is mounted the wrong way up."""
 
-from __future__ import annotations
-
 from ..pictures.picture import Picture
 from .pipeline import Face, FacePipeline
 

@@ -4,8 +4,6 @@ A stranger's cosine to one person's nearest face is taken to be normally distrib
 chance of a false name.
 """
 
-from __future__ import annotations
-
 from statistics import NormalDist
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Suggests a threshold from how alike a gallery's own faces are."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

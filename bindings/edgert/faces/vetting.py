@@ -4,8 +4,6 @@ The faces under one name fall into groups that each show one person. A group cla
 has a better claim, or its person a better name. Equal claims are both refused, so the photos' order decides nothing.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Draws boxes and names on a picture."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path

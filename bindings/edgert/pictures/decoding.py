@@ -1,7 +1,5 @@
 """Pictures as people save them, read upright and at no more detail than the job needs."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

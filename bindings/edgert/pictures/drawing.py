@@ -1,7 +1,5 @@
 """Seeded pictures, on which a model is checked, calibrated and measured without anybody's photos."""
 
-from __future__ import annotations
-
 import numpy as np
 
 _SIDE = 112  # a face is drawn in the coordinates of an aligned one, with points as x + yj

@@ -1,7 +1,5 @@
 """Folders of photos, with all that file managers and network drives leave in them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Arrays of pixels, as OpenCV and picamera2 give them, described to libedgert where they lie."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Measuring a bundle on this machine or on a board, through one interface."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager

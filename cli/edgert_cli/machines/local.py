@@ -1,7 +1,5 @@
 """This machine, measured in this process."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os

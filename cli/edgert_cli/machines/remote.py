@@ -1,7 +1,5 @@
 """A board, measured by a copy of `edgert-run`."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

@@ -1,13 +1,11 @@
 """A shell on a board, in a temporary folder that goes away with the connection, however that ends."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import subprocess
 import tempfile
 from contextlib import suppress
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple, Self, cast
 
 from edgert.errors import Error
 from edgert.machine import ConnectionLost
@@ -63,7 +61,7 @@ class Connection:
             raise Error("--on needs the `ssh` program. Install OpenSSH's client.") from None
         self._requests, self._replies = cast(IO[bytes], self._ssh.stdin), cast(IO[bytes], self._ssh.stdout)
 
-    def __enter__(self) -> Connection:
+    def __enter__(self) -> Self:
         try:
             self._read_reply()
         except BaseException:

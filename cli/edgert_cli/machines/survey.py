@@ -1,7 +1,5 @@
 """What a machine is and how it is doing, read from its /proc and /sys."""
 
-from __future__ import annotations
-
 import shlex
 from collections import Counter
 from fnmatch import fnmatchcase

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..sizes import ceil_div
 from .call import Call, Handler, Lowered
 from .channels import as_image, as_tensor, lower_product
 from .nodes import Array, Axis, Conv, Resample, Samples
@@ -59,7 +60,7 @@ def _transposed_convolution(call: Call) -> Lowered:
     axes = image_axes(attributes.data_layout)
     batch, height, width, channels = (call.shape[axes.index(axis)] for axis in NHWC)
     rows, columns = window(attributes, weights.shape[1:3])
-    tall, wide = -(-rows.span // rows.stride), -(-columns.span // columns.stride)
+    tall, wide = ceil_div(rows.span, rows.stride), ceil_div(columns.span, columns.stride)
     depth = weights.shape[3]
     dense = np.zeros((channels, tall * rows.stride, wide * columns.stride, depth), np.float32)
     taps = dense[:, : rows.span : rows.dilation, : columns.span : columns.dilation]
