@@ -1,5 +1,6 @@
 """A visit as the outputs report it, and the output that writes JSON lines."""
 
+import errno
 import json
 import logging
 import os
@@ -51,5 +52,7 @@ class JsonLines:
         if self._file is None:
             print(text, end="", file=sys.stdout, flush=True)
         else:
-            with open(self._file, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(text)
+            with open(self._file, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                if (written := file.write(line := text.encode())) < len(line):  # half a line would spoil the next too
+                    file.truncate(file.tell() - written)
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

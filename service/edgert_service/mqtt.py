@@ -136,6 +136,8 @@ class Publisher:
 def _tls_context(settings: config.Mqtt) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.ca_file:  # Mosquitto's guide makes one without the key usage that Python 3.13 asks of an authority
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.certificate_file:
             context.load_cert_chain(settings.certificate_file, settings.key_file)
     except OSError as error:

@@ -69,21 +69,29 @@ class Status:
         self._events.appendleft(event)
         self._visits.labels(event["event_type"]).inc()
 
+    def outage(self) -> str | None:
+        """Why the newest frame is not live."""
+        recent = self._handled and time.monotonic() - self._handled[-1] < _RATE_SECONDS
+        return self._camera.problem or (None if recent else "waiting for a frame")
+
     def summary(self) -> dict[str, Any]:
         now = time.monotonic()
         recent = [moment for moment in self._handled.copy() if now - moment < _RATE_SECONDS]
-        live = bool(recent) and not self._camera.problem
+        outage = self.outage()
         return {
             "camera": self._name,
-            "state": ("idle" if self._idle else "watching") if live else "no picture",
-            "fps": round((len(recent) - 1) / (now - recent[0]), 1) if len(recent) > 1 else 0,
+            "state": "no picture" if outage else "idle" if self._idle else "watching",
+            "reason": outage,
+            "fps": round((len(recent) - 1) / (now - recent[0]), 1) if len(recent) > 1 and not outage else 0,
             "analysis_ms": round(self._latency * 1000, 1),
             "mqtt": self._broker and self._broker.connected,
             "events": list(self._events.copy()),
         }
 
     def picture(self) -> bytes | None:
-        """The newest frame as an annotated JPEG, drawn once however many viewers there are."""
+        """The newest frame as an annotated JPEG, unless the camera is down. It is drawn once for all viewers."""
+        if self._camera.problem:
+            return None
         with self._drawing:
             view = self._view
             if view is not None and view is not self._drawn[0]:

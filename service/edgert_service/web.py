@@ -132,7 +132,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif picture := status.picture():
             self._send(HTTPStatus.OK, "image/jpeg", picture)
         else:
-            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, "The camera has not delivered a frame yet.")
+            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, f"There is no live picture: {status.outage()}.")
+
+    do_HEAD = do_GET
 
     def log_message(self, *_: Any) -> None:
         """Requests are not logged: a page makes several a second, and their text is the viewer's."""
@@ -150,4 +152,5 @@ class _Handler(BaseHTTPRequestHandler):
         if code == HTTPStatus.UNAUTHORIZED:
             self.send_header("WWW-Authenticate", 'Basic realm="edgert"')
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)

@@ -1,10 +1,12 @@
 "use strict";
 
 const element = (id) => document.getElementById(id);
+const PATIENCE_MS = 5000;
 let shownEvents;
 
-function showState(state) {
-  document.body.dataset.state = element("state").textContent = state;
+function showState(state, reason) {
+  document.body.dataset.state = state;
+  element("state").textContent = reason ? `${state}: ${reason}` : state;
 }
 
 // Names only ever reach the page as textContent.
@@ -29,20 +31,22 @@ function showEvents(events) {
 async function refreshStatus() {
   // The address is rebuilt because fetch refuses one that carries the password with which the page was opened.
   const address = new URL("status.json", location.origin + location.pathname);
-  const status = await (await fetch(address, { signal: AbortSignal.timeout(5000) })).json();
+  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 401) return showState("wrong token", "reload the page to give the new one");
+  const status = await response.json();
   document.title = `${status.camera} · edgert`;
   element("camera").textContent = status.camera;
   element("fps").textContent = `${status.fps.toFixed(1)} fps`;
   element("analysis").textContent = `${status.analysis_ms.toFixed(1)} ms`;
   element("mqtt").textContent = status.mqtt === null ? "off" : status.mqtt ? "connected" : "no broker";
-  showState(status.state);
+  showState(status.state, status.reason);
   showEvents(status.events);
 }
 
 async function refreshPicture() {
   const picture = element("picture");
   picture.src = `picture.jpg?${Date.now()}`;
-  await picture.decode();
+  await Promise.race([picture.decode(), new Promise((_, reject) => setTimeout(reject, PATIENCE_MS))]);
   picture.hidden = false;
 }
 

@@ -132,17 +132,17 @@ class Broker:
         self._program = need_program("mosquitto")
         with socket.create_server(("127.0.0.1", 0)) as plain, socket.create_server(("127.0.0.1", 0)) as secure:
             self.port, self.tls_port = plain.getsockname()[1], secure.getsockname()[1]
-        request = (
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=test"
-        )
-        for command in (
-            [need_program("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        server = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        for command in (  # an authority with no key usage, as in Mosquitto's guide
+            [need_program("openssl"), *f"{request} -keyout ca.key -out ca.pem -subj /CN=home".split()],
+            [need_program("openssl"), *f"{request} -keyout key.pem -out server.pem -subj /CN=broker {server}".split()],
             [need_program("mosquitto_passwd"), "-c", "-b", "passwords", "pi", "hunter2"],
         ):
             subprocess.run(command, cwd=folder, check=True, capture_output=True)
         (folder / "mosquitto.conf").write_text(
             f"user root\npassword_file passwords\nlistener {self.port} 127.0.0.1\n"
-            f"listener {self.tls_port} 127.0.0.1\ncertfile ca.pem\nkeyfile key.pem\n"
+            f"listener {self.tls_port} 127.0.0.1\ncertfile server.pem\nkeyfile key.pem\n"
         )
         self.start()
 

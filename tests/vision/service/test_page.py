@@ -77,6 +77,9 @@ def test_by_default_it_serves_only_this_machine_and_no_viewer_holds_it_up(servic
         assert service.get(path)[0] == 200
         assert service.get(path, Host=f"rebound.example:{service.port}")[0] == 403
     assert service.get("/../config.py")[0] == 404
+    with socket.create_connection(("127.0.0.1", service.port)) as viewer:
+        viewer.sendall(b"HEAD / HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        assert (reply := viewer.makefile("rb").read()).startswith(b"HTTP/1.1 200") and reply.endswith(b"\r\n\r\n")
     with contextlib.ExitStack() as viewers:
         for request in [b"GET /pic", b"GET /picture.jpg HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1000] * 3:
             viewer = viewers.enter_context(socket.create_connection(("127.0.0.1", service.port)))

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import json
 import socketserver
 import threading
 import time
@@ -91,6 +92,8 @@ def test_a_missing_or_stalled_camera_is_reopened(service, photos):
     pings = service.news.count("WATCHDOG=1")
     time.sleep(1)
     assert service.news.count("WATCHDOG=1") == pings and service.metric("camera_up") == 0
+    (code, text), summary = service.get("/picture.jpg"), json.loads(service.get("/status.json")[1])
+    assert code == 503 and b"stalled" in text and summary["fps"] == 0 and "stalled" in summary["reason"]
     service.stop()
     assert service.process.returncode == 0 and not camera_processes(service)
 
