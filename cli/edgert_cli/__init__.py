@@ -55,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             cause += "\nIts libraries need Python {}.{}.".format(*WORKSTATION_PYTHON)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except MemoryError:
+        cause = "Memory ran out. Close other programs, or use a smaller model, --shape or picture."
     except Error as error:
         cause = str(error)
     print(f"edgert: {cause}", file=sys.stderr)

@@ -46,7 +46,7 @@ static edgert_status load_library(cpu_backend *cpu, pages code, edgert_error *er
     if (code.size == 0 || (cpu->library = edgert_kernels_load(code.bytes, code.size, &cause))) return EDGERT_OK;
     return edgert_fail(error, EDGERT_NO_RESOURCES,
                        "The bundle's kernels could not be loaded: %s. The process needs /proc, a free file descriptor "
-                       "and leave to run code from memory (memfd_create).",
+                       "and leave to run code from memory (memfd_create, and the sysctl vm.memfd_noexec below 2).",
                        cause);
 }
 

@@ -24,9 +24,12 @@ PI = {
     f"{CPU}/cpu0/cpufreq/scaling_max_freq": "1500000\n",
     f"{CPU}/cpu0/cpufreq/scaling_governor": "ondemand\n",
     "sys/class/thermal/thermal_zone0/temp": "82300\n",
-    "sys/devices/platform/soc/soc:firmware/get_throttled": "50004\n",
+    "sys/devices/platform/soc/soc:firmware/get_throttled": "4\n",
     "sys/class/video4linux/video0/name": "HD Webcam | $(C270)\n",
     "sys/class/video4linux/video10/name": "bcm2835-codec-decode\n",
+    "sys/class/video4linux/video2/name": "unicam-image\n",
+    "sys/class/video4linux/video3/name": "rp1-cfe-csi2_ch0\n",
+    "vcgencmd": "#!/bin/sh\necho throttled=0x50000\n",
 }
 
 
@@ -119,10 +122,12 @@ def test_doctor_names_this_machines_target(edgert):
     assert edgert("doctor", "--json")["page_size"] == mmap.PAGESIZE
 
 
-def test_doctor_reads_a_pis_files(tmp_path):
+def test_doctor_reads_a_pis_files(tmp_path, monkeypatch):
     for name, content in PI.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
+    (tmp_path / "vcgencmd").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     facts = survey(LocalMachine(), str(tmp_path))
     assert (facts["board"], facts["cores"]) == ("Raspberry Pi 4 Model B Rev 1.4", {"Cortex-A72": 4})
     assert (facts["governors"], facts["temperature_celsius"], facts["top_mhz"]) == (["ondemand"], 82.3, [1800])

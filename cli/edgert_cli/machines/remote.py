@@ -32,6 +32,8 @@ class RemoteMachine:
         machine = int.from_bytes(header[18:20], "little")
         if not header.startswith(b"\x7fELF") or machine not in _ELF_MACHINES:
             raise Error(f"{self.name} is not Linux on aarch64, armv7 or x86-64, so edgert cannot run there.")
+        if connection.run("uname", "-m").output.startswith(b"armv6"):
+            raise Error(f"{self.name} is ARMv6, as a Pi 1 or the first Pi Zero is. edgert needs NEON, which it lacks.")
         self.architecture = _ELF_MACHINES[machine]
         connection.send("edgert-run", build_runner(self.architecture).read_bytes())
         connection.run("chmod", "+x", "edgert-run")

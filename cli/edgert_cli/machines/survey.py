@@ -2,7 +2,8 @@
 
 import shlex
 from collections import Counter
-from fnmatch import fnmatchcase
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from edgert.machine import Machine
@@ -37,8 +38,18 @@ _PARTS = {
 }
 # The Pi firmware's flags. Sixteen bits higher, each means that it has happened since boot.
 _THROTTLING = ("under-voltage", "frequency capped", "throttled", "soft temperature limit")
-# A Pi lists its codecs and image processors as video devices too.
-_NOT_CAMERAS = ("bcm2835-codec*", "bcm2835-isp*", "rpivid*", "rpi-hevc*", "pispbe*", "rkvdec*", "rockchip*")
+# A Pi lists its codecs, image processors and raw CSI receivers as video devices too.
+_NOT_CAMERAS = (
+    "bcm2835-codec",
+    "bcm2835-isp",
+    "rpivid",
+    "rpi-hevc",
+    "pispbe",
+    "unicam",
+    "rp1-cfe",
+    "rkvdec",
+    "rockchip",
+)
 
 
 def survey(machine: Machine, root: str = "") -> dict[str, Any]:
@@ -98,7 +109,7 @@ def _throttling(lines: dict[str, list[str]]) -> list[str] | None:
     limits = list(zip(_numbers(lines["allowed_khz"]), _numbers(lines["top_khz"])))
     if not words and not limits:
         return None
-    flags = int(words[0], 16) if words else 0
+    flags = reduce(or_, (int(word, 16) for word in words), 0)  # sysfs can lack what has happened since boot
     causes = [
         f"{name} {'now' if flags >> bit & 1 else 'since boot'}"
         for bit, name in enumerate(_THROTTLING)
@@ -108,11 +119,7 @@ def _throttling(lines: dict[str, list[str]]) -> list[str] | None:
 
 
 def _cameras(devices: list[tuple[str, str]], listing: list[str]) -> list[str]:
-    cameras = [
-        f"/dev/{file.split('/')[-2]}: {name}"
-        for file, name in devices
-        if not any(fnmatchcase(name, pattern) for pattern in _NOT_CAMERAS)
-    ]
+    cameras = [f"/dev/{file.split('/')[-2]}: {name}" for file, name in devices if not name.startswith(_NOT_CAMERAS)]
     sensors = (line.partition(" : ") for line in listing)
     return cameras + [
         f"CSI {number}: {sensor.split()[0]}" for number, _, sensor in sensors if number.isdecimal() and sensor
