@@ -14,11 +14,10 @@ endfunction()
 
 file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/zig-targets.txt zig_target REGEX "^${CMAKE_SYSTEM_PROCESSOR} ")
 string(REPLACE "${CMAKE_SYSTEM_PROCESSOR} " "" zig_target "${zig_target}")
-zig_tool(CMAKE_C_COMPILER cc ${zig_target})
+# Without these flags, CMake's first probe makes Zig build debugging versions of its own libraries, for over a minute.
+zig_tool(CMAKE_C_COMPILER cc ${zig_target} -O2 -s)
 zig_tool(CMAKE_AR ar)
 zig_tool(CMAKE_RANLIB ranlib)
-# The workstation's `strip` cannot read another architecture's files, so the linker strips.
+# The workstation's `strip` cannot read another architecture's files, so Zig strips.
 set(CMAKE_STRIP true CACHE FILEPATH "")
-set(CMAKE_SHARED_LINKER_FLAGS_INIT -s)
-set(CMAKE_EXE_LINKER_FLAGS_INIT -s)
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
