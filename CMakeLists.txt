@@ -7,7 +7,7 @@ option(EDGERT_WERROR "Treat warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_C_FLAGS_RELEASE "-O2 -fno-asynchronous-unwind-tables") # nothing here unwinds
+set(CMAKE_C_FLAGS_RELEASE "-O2 -fno-asynchronous-unwind-tables -fno-unwind-tables") # nothing here unwinds
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)

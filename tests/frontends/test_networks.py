@@ -19,7 +19,7 @@ from support import relative_difference
         "mobilenet_v3_small",
         "efficientnet_b0",
         "shufflenet_v2",
-        "deeplab_v3",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("arcface_resnet50", "deeplab_v3", "resnet50_fpn")),
     ],
 )
 def test_agrees_on_any_number_of_threads_with_no_generic_step(name, tmp_path):

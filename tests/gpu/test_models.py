@@ -51,7 +51,7 @@ def cosine(actual, expected):
     return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
-@pytest.mark.parametrize("half", [False, True], ids=["fp32", "fp16"])
+@pytest.mark.parametrize("half", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["fp32", "fp16"])
 def test_a_network_agrees_with_its_source_with_every_convolution_on_the_device(network, half, tmp_path):
     source, x = network
     program, _, expected = compiled(source, tmp_path / "bundle.tar", inputs=[x], half=half)

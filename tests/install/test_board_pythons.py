@@ -109,7 +109,7 @@ def in_python(wheel, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("version", "numpy"), [("3.11", "1.24."), ("3.15", "2.")])
+@pytest.mark.parametrize(("version", "numpy"), [("3.11", "1.24."), pytest.param("3.15", "2.", marks=pytest.mark.slow)])
 def test_the_board_side_tests_pass(in_python, version, numpy, shared_folder):
     versions = "import sys, numpy; print('%d.%d' % sys.version_info[:2], numpy.__version__)"
     assert in_python(version, "-c", versions).stdout.startswith(f"{version} {numpy}")

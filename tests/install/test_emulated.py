@@ -11,7 +11,7 @@ from support import emulated_runner, relative_difference, run_between_guard_page
 
 
 @pytest.mark.parametrize("board", ["rpi3", "rpi3-32"])
-@pytest.mark.parametrize("network", ["mobilefacenet", "resnet"])
+@pytest.mark.parametrize("network", ["mobilefacenet", pytest.param("resnet", marks=pytest.mark.slow)])
 def test_agrees_with_onnx_runtime(request, network, board):
     source, bundle = request.getfixturevalue(network)
     session = onnxruntime.InferenceSession(source)
@@ -24,7 +24,8 @@ def test_agrees_with_onnx_runtime(request, network, board):
 @pytest.mark.parametrize(
     ("network", "target"),
     [
-        *((network, "host") for network in ("mobilefacenet", "resnet", "classifier")),
+        *((network, "host") for network in ("mobilefacenet", "classifier")),
+        pytest.param("resnet", "host", marks=pytest.mark.slow),
         *(("classifier", board) for board in ("rpi3", "rpi3-32")),
     ],
 )
