@@ -21,11 +21,15 @@ from edgert_compiler.tasks.sample import Sample
 
 
 def any_choices(seed):
-    """Picks at random from all that the estimate or the tuner could pick, with an even chance for each method."""
-    dice = random.Random(seed)
+    """Picks at random from all that the estimate or the tuner could pick, with an even chance for each method.
+
+    One that is not yet used goes first, so that no seed misses it.
+    """
+    dice, used = random.Random(seed), set()
 
     def pick(options):
-        method = dice.choice(sorted({(each.winograd, each.slices > 1) for each in options}))
+        methods = {(each.winograd, each.slices > 1) for each in options}
+        used.add(method := dice.choice(sorted(methods - used or methods)))
         choice = dice.choice([each for each in options if (each.winograd, each.slices > 1) == method])
         return replace(choice, group=dice.choice((0, 16, 256)))
 
